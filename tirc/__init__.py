@@ -1,0 +1,1 @@
+"""tirc: a compiler for TensorIR text."""

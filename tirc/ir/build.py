@@ -1,0 +1,104 @@
+"""Making well-typed expressions: promotion, casts and broadcasts. Nothing here folds arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import reduce
+from typing import Final
+
+from tirc.errors import Span
+from tirc.ir.dtype import BOOL, FLOAT32, INT32, INT64, DType
+from tirc.ir.expr import Binary, Broadcast, Cast, Const, Expr, Not, Op
+
+TRUE: Final = Const(1, BOOL)
+FALSE: Final = Const(0, BOOL)
+
+_OPPOSITE: Final[dict[str, Op]] = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+
+
+def integer(value: int, dtype: DType = INT32) -> Const:
+    """An integer of `dtype`, or an int64 if it does not fit."""
+    low, high = dtype.limits
+    return Const(value, dtype if low <= value <= high else INT64)
+
+
+def int_value(expr: Expr | None) -> int | None:
+    """The value of an integer or bool constant."""
+    return int(expr.value) if isinstance(expr, Const) and not expr.dtype.is_float else None
+
+
+def broadcast(expr: Expr, lanes: int) -> Expr:
+    """`expr` with `lanes` lanes. It is a scalar, or has them already."""
+    return expr if expr.dtype.lanes == lanes else Broadcast(expr, lanes, expr.span)
+
+
+def cast(expr: Expr, dtype: DType) -> Expr:
+    """`expr` as `dtype`. An integer constant that the type holds exactly is written in it directly."""
+    scalar = dtype.scalar
+    if expr.dtype.scalar is not scalar:
+        value = int_value(expr)
+        if value is not None and scalar.is_int and scalar.wrap(value) == value:
+            expr = Const(value, scalar, expr.span)
+        elif value is not None and scalar.is_float and abs(value) <= 2**53:
+            expr = Const(float(value), scalar, expr.span)
+        else:
+            expr = Cast(scalar, expr, expr.span)
+    return broadcast(expr, dtype.lanes) if dtype.lanes > 1 else expr
+
+
+def promote(a: DType, b: DType) -> DType:
+    """The type in which `a` and `b` meet: any float over any integer, then the wider, then unsigned."""
+    if a is b:
+        return a
+    if {a.kind, b.kind} == {"float", "bfloat"} and a.bits == b.bits:
+        winner = FLOAT32  # neither holds the other
+    else:
+        winner = max(a, b, key=lambda type_: (type_.is_float, type_.is_int, type_.bits, type_.kind == "uint"))
+    return winner.with_lanes(max(a.lanes, b.lanes))
+
+
+def binary(op: Op, a: Expr | int, b: Expr | int, span: Span | None = None) -> Expr:
+    """`a op b` in the type that both promote to. A Python integer takes the other operand's type."""
+    if isinstance(a, int):
+        a = integer(a, INT32 if isinstance(b, int) or not b.dtype.is_int else b.dtype.scalar)
+    if isinstance(b, int):
+        b = integer(b, a.dtype.scalar if a.dtype.is_int else INT32)
+    if a.dtype is not b.dtype:
+        dtype = promote(a.dtype, b.dtype)
+        a, b = cast(a, dtype), cast(b, dtype)
+    return Binary(op, a, b, span)
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    parts = [condition for condition in conditions if condition != TRUE]
+    return reduce(lambda a, b: binary("and", a, b), parts) if parts else TRUE
+
+
+def any_of(conditions: Iterable[Expr]) -> Expr:
+    parts = [condition for condition in conditions if condition != FALSE]
+    return reduce(lambda a, b: binary("or", a, b), parts) if parts else FALSE
+
+
+def chain(expr: Expr, op: Op) -> Iterator[Expr]:
+    """The operands of `a op b op ...`, however it is bracketed, from left to right."""
+    stack = [expr]
+    while stack:
+        expr = stack.pop()
+        if isinstance(expr, Binary) and expr.op == op:
+            stack += expr.b, expr.a
+        else:
+            yield expr
+
+
+def negate(condition: Expr) -> Expr:
+    """`not condition`, pushed inwards. A comparison of floats stays as it is, because of NaN."""
+    match condition:
+        case Not(value):
+            return value
+        case Const(value):
+            return FALSE if value else TRUE
+        case Binary("and" | "or" as op, a, b):
+            return Binary("or" if op == "and" else "and", negate(a), negate(b), condition.span)
+        case Binary(op, a, b) if op in _OPPOSITE and not a.dtype.is_float:
+            return Binary(_OPPOSITE[op], a, b, condition.span)
+    return Not(condition, condition.span)

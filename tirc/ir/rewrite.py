@@ -1,0 +1,233 @@
+"""Rewriting a tree. Whatever does not change comes back as the same object."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ContextDecorator
+from dataclasses import replace
+from operator import is_
+from typing import Final, TypeVar
+
+from tirc.ir.expr import Buffer, BufferUse, Expr, Var
+from tirc.ir.stmt import (
+    Alloc,
+    Assert,
+    Attr,
+    Axis,
+    Block,
+    Body,
+    Evaluate,
+    For,
+    If,
+    Init,
+    Jump,
+    Let,
+    Match,
+    PrimFunc,
+    Range,
+    Region,
+    Stmt,
+    Store,
+    View,
+    While,
+)
+
+_T = TypeVar("_T")
+_Node = TypeVar("_Node", bound=Stmt | PrimFunc | Buffer)
+
+
+class _Deep(ContextDecorator):
+    """Lifts Python's recursion limit for as long as some thread is inside tirc.
+
+    A sum of thousands of terms is a tree of that depth. Calls from Python to Python use no C stack,
+    so code that recurses over expressions calls itself directly or from a list comprehension, and
+    never through `map`, a generator or a cache.
+    """
+
+    _LIMIT: Final = 400_000
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._outside = 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._outside = sys.getrecursionlimit()
+                sys.setrecursionlimit(max(self._outside, self._LIMIT))
+            self._users += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                sys.setrecursionlimit(self._outside)
+
+
+deep: Final = _Deep()
+
+
+def keep(old: tuple[_T, ...], new: Iterable[_T]) -> tuple[_T, ...]:
+    """`new` as a tuple, or `old` itself if it holds the same objects."""
+    items = tuple(new)
+    return old if len(old) == len(items) and all(map(is_, old, items)) else items
+
+
+def update(node: _Node, **fields: object) -> _Node:
+    """`node` with other fields, or `node` itself if it has them already."""
+    for name, value in fields.items():
+        if getattr(node, name) is not value:
+            return replace(node, **fields)  # type: ignore[type-var]
+    return node
+
+
+def with_bodies(stmt: Stmt, bodies: Iterable[Body]) -> Stmt:
+    """`stmt` around other bodies."""
+    new = [keep(old, body) for old, body in zip(stmt.bodies, bodies, strict=True)]
+    if isinstance(stmt, If):
+        return update(stmt, then=new[0], otherwise=new[1])
+    return update(stmt, body=new[0]) if new else stmt
+
+
+def map_statements(body: Body, change: Callable[[Stmt], Iterable[Stmt]]) -> Body:
+    """Replaces each statement with what `change` makes of it, innermost first."""
+    result: list[Stmt] = []
+    for stmt in body:
+        if bodies := stmt.bodies:
+            stmt = with_bodies(stmt, [map_statements(inner, change) for inner in bodies])
+        result += change(stmt)
+    return keep(body, result)
+
+
+class Rewriter:
+    """Rebuilds a tree. Override `expr` or `stmt`, and call `operands` or `parts` to go on inside.
+
+    Each use of a key of `values` or `buffers` becomes its value. A declaration whose layout changes
+    makes a new buffer, which its uses follow.
+    """
+
+    def __init__(
+        self, values: Mapping[Var, Expr] | None = None, buffers: Mapping[Buffer, Buffer] | None = None
+    ) -> None:
+        self.values = dict(values or {})
+        self.buffers = dict(buffers or {})
+
+    def func(self, func: PrimFunc) -> PrimFunc:
+        return update(func, body=self.body(func.body))
+
+    def body(self, body: Body) -> Body:
+        return keep(body, [new for stmt in body for new in self.stmt(stmt)])
+
+    def stmt(self, stmt: Stmt) -> Iterable[Stmt]:
+        return (self.parts(stmt),)
+
+    def expr(self, expr: Expr) -> Expr:
+        return self.operands(expr)
+
+    def bind(self, var: Var) -> Var:
+        """Called at the declaration of each variable."""
+        return var
+
+    def declare(self, buffer: Buffer) -> Buffer:
+        """Called at the declaration of each buffer."""
+        if buffer not in self.buffers:
+            shape, strides = self.exprs(buffer.shape), self.exprs(buffer.strides)
+            new = update(buffer, shape=shape, strides=strides, offset=self.optional(buffer.offset))
+            if new is buffer:
+                return buffer
+            self.buffers[buffer] = new
+        return self.buffers[buffer]
+
+    def exprs(self, exprs: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        return keep(exprs, [self.expr(expr) for expr in exprs])
+
+    def optional(self, expr: Expr | None) -> Expr | None:
+        return None if expr is None else self.expr(expr)
+
+    def operands(self, expr: Expr) -> Expr:
+        if isinstance(expr, Var):
+            return self.values.get(expr, expr)
+        args = self.exprs(expr.args) if expr.args else expr.args
+        if isinstance(expr, BufferUse) and expr.buffer in self.buffers:
+            return expr.on(self.buffers[expr.buffer], args)
+        return expr if args is expr.args else expr.with_args(args)
+
+    def region(self, region: Region) -> Region:
+        ranges = tuple(Range(self.expr(start), self.optional(stop)) for start, stop in region.ranges)
+        new = Region(self.buffers.get(region.buffer, region.buffer), ranges, region.span)
+        return region if new == region else new
+
+    def regions(self, regions: tuple[Region, ...] | None) -> tuple[Region, ...] | None:
+        return None if regions is None else keep(regions, map(self.region, regions))
+
+    def axis(self, axis: Axis) -> Axis:
+        start, stop, value = self.expr(axis.start), self.expr(axis.stop), self.expr(axis.value)
+        new = Axis(self.bind(axis.var), axis.kind, start, stop, value)
+        return axis if new == axis else new
+
+    def parts(self, stmt: Stmt) -> Stmt:
+        match stmt:
+            case Store(buffer, indices, value, mask):
+                buffer, mask, value = self.buffers.get(buffer, buffer), self.optional(mask), self.expr(value)
+                return update(stmt, buffer=buffer, mask=mask, value=value, indices=self.exprs(indices))
+            case For(var, start, stop, body):
+                start, stop = self.expr(start), self.expr(stop)
+                return update(stmt, start=start, stop=stop, var=self.bind(var), body=self.body(body))
+            case Block():
+                return update(
+                    stmt,
+                    where=self.optional(stmt.where),
+                    axes=keep(stmt.axes, map(self.axis, stmt.axes)),
+                    reads=self.regions(stmt.reads),
+                    writes=self.regions(stmt.writes),
+                    body=self.body(stmt.body),
+                )
+            case If(condition, then, otherwise):
+                condition = self.expr(condition)
+                return update(stmt, condition=condition, then=self.body(then), otherwise=self.body(otherwise))
+            case Let(var, value):
+                value = self.expr(value)
+                new = self.bind(var)
+                if new.dtype is not value.dtype or new.exact != value.exact:
+                    self.values[var] = new = Var(var.name, value.dtype, var.span, exact=value.exact)
+                return update(stmt, var=new, value=value)
+            case Alloc(buffer):
+                return update(stmt, buffer=self.declare(buffer))
+            case View(buffer, data):
+                return update(stmt, data=self.expr(data), buffer=self.declare(buffer))
+            case Match(buffer, source, binds):
+                source, binds = self.region(source), keep(binds, map(self.bind, binds))
+                return update(stmt, source=source, binds=binds, buffer=self.declare(buffer))
+            case Evaluate() | Jump():
+                return update(stmt, value=self.optional(stmt.value))
+            case Assert(condition):
+                return update(stmt, condition=self.expr(condition))
+            case While(condition, body):
+                return update(stmt, condition=self.expr(condition), body=self.body(body))
+            case Attr(target, _, value, body):
+                return update(stmt, target=self.expr(target), value=self.expr(value), body=self.body(body))
+            case Init(body):
+                return update(stmt, body=self.body(body))
+        raise TypeError(stmt)
+
+
+class _Cloner(Rewriter):
+    def bind(self, var: Var) -> Var:
+        self.values[var] = new = var.fresh()
+        return new
+
+    def declare(self, buffer: Buffer) -> Buffer:
+        self.buffers[buffer] = new = replace(super().declare(buffer))
+        return new
+
+
+def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
+    return Rewriter(values).expr(expr)
+
+
+def clone(body: Body, values: Mapping[Var, Expr] | None = None) -> Body:
+    """A copy of `body` with `values` put in, which declares variables and buffers of its own."""
+    return _Cloner(values).body(body)

@@ -1,0 +1,349 @@
+"""Statements, functions and modules.
+
+A body is a tuple of statements. What `Let`, `Alloc`, `View` and `Match` declare is in scope for the
+rest of their body. Each variable and buffer is declared once in a function, so a rewrite that
+copies statements gives the copies names of their own with `tirc.ir.rewrite.clone`.
+Statements are equal only to themselves; `tirc.ir.equal` compares structure.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Final, Literal, NamedTuple, TypeAlias, TypeVar, dataclass_transform
+
+from tirc.errors import Span, TircError, suggest
+from tirc.ir.dtype import VOID, DType
+from tirc.ir.expr import Buffer, Expr, Var
+
+#: Attributes are data that rewrites do not enter, so an Expr here mentions no variables but sizes.
+AttrValue: TypeAlias = (
+    "bool | int | float | str | None | Expr | tuple[AttrValue, ...] | Mapping[str, AttrValue]"
+)
+Attrs: TypeAlias = "tuple[tuple[str, AttrValue], ...]"  # sorted by key
+Body: TypeAlias = "tuple[Stmt, ...]"
+
+#: Marks a loop over a reduce axis once blocks are removed. It licenses reordering, and fusing the
+#: multiply-add of, each `B[i] = B[i] op x` inside it where B outlives the loop and `i` does not vary with it.
+REDUCE: Final = "tirc.reduce"
+
+_T = TypeVar("_T")
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def _node(cls: type[_T]) -> type[_T]:
+    return dataclass(frozen=True, eq=False, repr=False)(cls)
+
+
+class Printable:
+    def __repr__(self) -> str:
+        from tirc.ir.printer import to_text
+
+        return to_text(self)
+
+
+class Stmt(Printable):
+    span: Span | None
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        """The expressions that the statement itself evaluates, in order."""
+        return ()
+
+    @property
+    def bodies(self) -> tuple[Body, ...]:
+        return ()
+
+
+class Nest(Stmt):
+    """A statement with one body."""
+
+    body: Body
+
+    @property
+    def bodies(self) -> tuple[Body, ...]:
+        return (self.body,)
+
+
+@_node
+class Store(Stmt):
+    """`value` has the type that a load of the same place would have."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    value: Expr
+    mask: Expr | None = None
+    span: Span | None = None
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.value, *self.indices) if self.mask is None else (self.mask, self.value, *self.indices)
+
+
+@_node
+class Let(Stmt):
+    var: Var
+    value: Expr
+    span: Span | None = None
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+
+@_node
+class Alloc(Stmt):
+    """Fresh, uninitialised memory. A mutable scalar is a "local" buffer of shape (1,) with `scalar` set."""
+
+    buffer: Buffer
+    attrs: Attrs = ()
+    scalar: bool = False
+    span: Span | None = None
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.buffer.layout
+
+
+@_node
+class View(Stmt):
+    """`T.decl_buffer`: another way to address the memory at `data`, most often a `Data`."""
+
+    buffer: Buffer
+    data: Expr
+    span: Span | None = None
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.data, *self.buffer.layout)
+
+
+class Range(NamedTuple):
+    start: Expr
+    stop: Expr | None = None  # None is the single index `start`
+
+
+class Region(NamedTuple):
+    buffer: Buffer
+    ranges: tuple[Range, ...]
+    span: Span | None = None
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return tuple(bound for bounds in self.ranges for bound in bounds if bound is not None)
+
+
+@_node
+class Match(Stmt):
+    """`T.match_buffer` in a block: `buffer` is a window on the last dimensions of `source`.
+
+    It binds `binds`, the variables that first appear as its own sizes, strides or offset.
+    """
+
+    buffer: Buffer
+    source: Region
+    binds: tuple[Var, ...] = ()
+    span: Span | None = None
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.source.exprs
+
+
+@_node
+class Evaluate(Stmt):
+    value: Expr
+    span: Span | None = None
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+
+@_node
+class Assert(Stmt):
+    condition: Expr
+    message: str
+    kind: str = "RuntimeError"  # the exception that TVM would raise
+    span: Span | None = None
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+
+@_node
+class Jump(Stmt):
+    kind: Literal["return", "break", "continue"]
+    value: Expr | None = None
+    span: Span | None = None
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return () if self.value is None else (self.value,)
+
+
+@_node
+class If(Stmt):
+    condition: Expr
+    then: Body
+    otherwise: Body = ()
+    span: Span | None = None
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+    @property
+    def bodies(self) -> tuple[Body, ...]:
+        return self.then, self.otherwise
+
+
+@_node
+class While(Nest):
+    condition: Expr
+    body: Body
+    span: Span | None = None
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+
+class LoopKind(Enum):
+    SERIAL = "serial"
+    PARALLEL = "parallel"
+    VECTORIZED = "vectorized"
+    UNROLLED = "unroll"
+    THREAD = "thread_binding"
+
+
+@_node
+class For(Nest):
+    """`for var in range(start, stop, step)`. The bounds have the variable's type and are evaluated once."""
+
+    var: Var
+    start: Expr
+    stop: Expr
+    body: Body
+    kind: LoopKind = LoopKind.SERIAL
+    step: int = 1
+    thread: str | None = None  # such as "threadIdx.x"
+    attrs: Attrs = ()
+    span: Span | None = None
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.start, self.stop
+
+    @property
+    def reduces(self) -> bool:
+        return any(key == REDUCE and value for key, value in self.attrs)
+
+
+@_node
+class Attr(Nest):
+    """`with T.attr(target, key, value)`: kept and printed, with no effect on what the body computes."""
+
+    target: Expr
+    key: str
+    value: Expr
+    body: Body
+    span: Span | None = None
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.target, self.value
+
+
+class Axis(NamedTuple):
+    """`var = T.axis.<kind>((start, stop), value)`. Its three expressions lie outside the block."""
+
+    var: Var
+    kind: Literal["spatial", "reduce", "scan", "opaque"]
+    start: Expr
+    stop: Expr
+    value: Expr
+
+
+@_node
+class Init(Nest):
+    """`with T.init()`. It stands directly in a block's body, after the declarations and before the rest."""
+
+    body: Body
+    span: Span | None = None
+
+
+@_node
+class Block(Nest):
+    """`with T.sblock(name)`. `where` lies outside the axes, and guards them and the body.
+
+    `reads` and `writes` are as declared, or None. They name buffers from outside the block.
+    """
+
+    name: str
+    axes: tuple[Axis, ...]
+    body: Body
+    where: Expr | None = None
+    reads: tuple[Region, ...] | None = None
+    writes: tuple[Region, ...] | None = None
+    attrs: Attrs = ()
+    span: Span | None = None
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        values = tuple(expr for axis in self.axes for expr in (axis.start, axis.stop, axis.value))
+        return values if self.where is None else (self.where, *values)
+
+    @property
+    def init(self) -> Init | None:
+        return next((stmt for stmt in self.body if isinstance(stmt, Init)), None)
+
+
+@_node
+class PrimFunc(Printable):
+    """The body is the implicit root block. It is one `Block` named "root" only if that declares more
+    than buffers: attributes, regions or windows.
+    """
+
+    name: str
+    params: tuple[Buffer | Var, ...]
+    body: Body
+    attrs: Attrs = ()
+    returns: DType = VOID
+    private: bool = False
+    span: Span | None = None
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return tuple(param for param in self.params if isinstance(param, Buffer))
+
+    @property
+    def sizes(self) -> tuple[Var, ...]:
+        """The variables that the arguments' shapes, strides and offsets bind."""
+        from tirc.ir.walk import variables
+
+        found = variables(*(expr for buffer in self.buffers for expr in buffer.layout))
+        return tuple(var for var in found if var not in self.params)
+
+
+@_node
+class Module(Printable):
+    functions: tuple[PrimFunc, ...]
+    name: str | None = None  # of the @I.ir_module class; None for bare functions
+    attrs: Attrs = ()
+    span: Span | None = None
+
+    def entry(self, name: str | None = None) -> PrimFunc:
+        """The function `name`; without one, `main` or else the only public function."""
+        by_name = {func.name: func for func in self.functions}
+        if (name or "main") in by_name:
+            return by_name[name or "main"]
+        public = [func for func in self.functions if not func.private] or self.functions
+        if name is None and len(public) == 1:
+            return public[0]
+        choices = f"choose one with --func: {', '.join(by_name)}"
+        if name is None:
+            raise TircError("no function is called main", self.span, hint=choices)
+        raise TircError(f"no function is called {name}", self.span, hint=suggest(name, by_name) or choices)

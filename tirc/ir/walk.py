@@ -1,0 +1,74 @@
+"""Reading a tree: every node in program order, without recursion."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from tirc.ir.expr import Buffer, BufferUse, Call, Callee, Expr, Var
+from tirc.ir.intrinsics import PURE
+from tirc.ir.stmt import Alloc, Block, Body, For, Let, Match, Stmt, Store, View
+
+
+def subexprs(*roots: Expr) -> Iterator[Expr]:
+    """Each expression, followed by its operands."""
+    stack = list(reversed(roots))
+    while stack:
+        expr = stack.pop()
+        yield expr
+        if expr.args:
+            stack += expr.args[::-1]
+
+
+def statements(body: Iterable[Stmt]) -> Iterator[Stmt]:
+    """Each statement, followed by those inside it."""
+    stack = list(body)[::-1]
+    while stack:
+        stmt = stack.pop()
+        yield stmt
+        for inner in stmt.bodies[::-1]:
+            stack += inner[::-1]
+
+
+def expressions(body: Iterable[Stmt]) -> Iterator[Expr]:
+    """Every expression that `body` evaluates, at any depth."""
+    return subexprs(*[expr for stmt in statements(body) for expr in stmt.exprs])
+
+
+def variables(*roots: Expr) -> dict[Var, None]:
+    """The variables in `roots`, as an ordered set."""
+    return {expr: None for expr in subexprs(*roots) if isinstance(expr, Var)}
+
+
+def buffers_used(body: Body) -> dict[Buffer, None]:
+    """The buffers that `body` reads, writes, points to or makes a window on, as an ordered set."""
+    used: dict[Buffer, None] = {}
+    for stmt in statements(body):
+        used.update((expr.buffer, None) for expr in subexprs(*stmt.exprs) if isinstance(expr, BufferUse))
+        if isinstance(stmt, Store):
+            used[stmt.buffer] = None
+        elif isinstance(stmt, Match):
+            used[stmt.source.buffer] = None
+    return used
+
+
+def declared(stmt: Stmt) -> tuple[Var | Buffer, ...]:
+    """What `stmt` itself brings into scope."""
+    match stmt:
+        case For() | Let():
+            return (stmt.var,)
+        case Alloc() | View():
+            return (stmt.buffer,)
+        case Match():
+            return (*stmt.binds, stmt.buffer)
+        case Block():
+            return tuple(axis.var for axis in stmt.axes)
+    return ()
+
+
+def is_effect(expr: Expr) -> bool:
+    """Whether this node, apart from its operands, is a call that may do more than give a value."""
+    return isinstance(expr, Call) and not (expr.callee is Callee.INTRINSIC and expr.name in PURE)
+
+
+def has_effects(*roots: Expr) -> bool:
+    return any(is_effect(expr) for expr in subexprs(*roots))

@@ -1,0 +1,48 @@
+"""What a pass is: a frozen dataclass whose typed fields are its command-line options."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+from tirc.errors import Diagnostic, Span, TircError
+from tirc.ir import Module, PrimFunc, Stmt
+from tirc.ir.rewrite import deep, keep
+from tirc.ir.walk import statements
+
+
+@dataclass
+class Context:
+    """What the passes of one compilation share."""
+
+    strict_float: bool = False
+    remarks: list[Diagnostic] = field(default_factory=list)
+
+    def remark(self, span: Span | None, message: str, *notes: Diagnostic) -> None:
+        """Records what was not done, and why."""
+        remark = Diagnostic("remark", message, span, notes)
+        if remark not in self.remarks:
+            self.remarks.append(remark)
+
+
+class Pass:
+    """Keeps a module's meaning, or raises TircError. The first line of its docstring is its summary."""
+
+    name: ClassVar[str]
+
+    def __call__(self, module: Module, context: Context | None = None) -> Module:
+        with deep:
+            return self.run_module(module, context or Context())
+
+    def run_module(self, module: Module, context: Context) -> Module:
+        functions = keep(module.functions, [self.run(func, context) for func in module.functions])
+        return module if functions is module.functions else replace(module, functions=functions)
+
+    def run(self, func: PrimFunc, context: Context) -> PrimFunc:
+        raise NotImplementedError
+
+    def require_no(self, func: PrimFunc, kind: type[Stmt], what: str, first: str) -> None:
+        """Refuses a function that still has a statement of `kind`, and names the pass that removes it."""
+        for stmt in statements(func.body):
+            if isinstance(stmt, kind):
+                raise TircError(f"{self.name} cannot take {what}", stmt.span, hint=f"run {first} first")
