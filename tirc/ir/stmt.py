@@ -19,7 +19,7 @@ from tirc.ir.expr import Buffer, Expr, Var
 
 #: Attributes are data that rewrites do not enter, so an Expr here mentions no variables but sizes.
 AttrValue: TypeAlias = (
-    "bool | int | float | str | None | Expr | tuple[AttrValue, ...] | Mapping[str, AttrValue]"
+    "bool | int | float | str | Expr | tuple[AttrValue, ...] | Mapping[str, AttrValue] | None"
 )
 Attrs: TypeAlias = "tuple[tuple[str, AttrValue], ...]"  # sorted by key
 Body: TypeAlias = "tuple[Stmt, ...]"
