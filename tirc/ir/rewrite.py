@@ -21,7 +21,6 @@ from tirc.ir.stmt import (
     Evaluate,
     For,
     If,
-    Init,
     Jump,
     Let,
     Match,
@@ -169,13 +168,23 @@ class Rewriter:
         return axis if new == axis else new
 
     def parts(self, stmt: Stmt) -> Stmt:
+        stmt = self.header(stmt)
+        if bodies := stmt.bodies:
+            return with_bodies(stmt, [self.inside(stmt, branch) for branch in range(len(bodies))])
+        return stmt
+
+    def inside(self, stmt: Stmt, branch: int) -> Body:
+        """Rewrites one body of `stmt`, whose header is rewritten already."""
+        return self.body(stmt.bodies[branch])
+
+    def header(self, stmt: Stmt) -> Stmt:
+        """Rewrites all of `stmt` but its bodies."""
         match stmt:
             case Store(buffer, indices, value, mask):
                 buffer, mask, value = self.buffers.get(buffer, buffer), self.optional(mask), self.expr(value)
                 return update(stmt, buffer=buffer, mask=mask, value=value, indices=self.exprs(indices))
-            case For(var, start, stop, body):
-                start, stop = self.expr(start), self.expr(stop)
-                return update(stmt, start=start, stop=stop, var=self.bind(var), body=self.body(body))
+            case For(var, start, stop):
+                return update(stmt, start=self.expr(start), stop=self.expr(stop), var=self.bind(var))
             case Block():
                 return update(
                     stmt,
@@ -183,17 +192,11 @@ class Rewriter:
                     axes=keep(stmt.axes, map(self.axis, stmt.axes)),
                     reads=self.regions(stmt.reads),
                     writes=self.regions(stmt.writes),
-                    body=self.body(stmt.body),
                 )
-            case If(condition, then, otherwise):
-                condition = self.expr(condition)
-                return update(stmt, condition=condition, then=self.body(then), otherwise=self.body(otherwise))
-            case Let(var, value):
-                value = self.expr(value)
-                new = self.bind(var)
-                if new.dtype is not value.dtype or new.exact != value.exact:
-                    self.values[var] = new = Var(var.name, value.dtype, var.span, exact=value.exact)
-                return update(stmt, var=new, value=value)
+            case If() | While() | Assert():
+                return update(stmt, condition=self.expr(stmt.condition))
+            case Let(_, value):
+                return self.let(stmt, self.expr(value))
             case Alloc(buffer):
                 return update(stmt, buffer=self.declare(buffer))
             case View(buffer, data):
@@ -203,15 +206,16 @@ class Rewriter:
                 return update(stmt, source=source, binds=binds, buffer=self.declare(buffer))
             case Evaluate() | Jump():
                 return update(stmt, value=self.optional(stmt.value))
-            case Assert(condition):
-                return update(stmt, condition=self.expr(condition))
-            case While(condition, body):
-                return update(stmt, condition=self.expr(condition), body=self.body(body))
-            case Attr(target, _, value, body):
-                return update(stmt, target=self.expr(target), value=self.expr(value), body=self.body(body))
-            case Init(body):
-                return update(stmt, body=self.body(body))
-        raise TypeError(stmt)
+            case Attr(target, _, value):
+                return update(stmt, target=self.expr(target), value=self.expr(value))
+        return stmt
+
+    def let(self, stmt: Let, value: Expr) -> Let:
+        """`stmt` with another value, and a variable that suits it."""
+        var = self.bind(stmt.var)
+        if var.dtype is not value.dtype or var.exact != value.exact:
+            self.values[stmt.var] = var = Var(var.name, value.dtype, var.span, exact=value.exact)
+        return update(stmt, var=var, value=value)
 
 
 class _Cloner(Rewriter):

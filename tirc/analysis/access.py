@@ -1,0 +1,391 @@
+"""Every read and write of a function, as a set of places in a storage.
+
+A storage is a parameter or an allocation. Views, windows and pointers are resolved to it, so two
+names for the same bytes meet. An access covers at least what the program touches, and exactly that
+if it is `definite`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from math import gcd
+from typing import Final, NamedTuple
+
+from tirc.analysis.layout import element_count, position, strides_of, window_origin
+from tirc.analysis.scope import entry_facts, facts_after, facts_inside, guarded_exprs, may_jump
+from tirc.arith import ONE, ZERO, Facts, Linear
+from tirc.arith.linear import Opaque
+from tirc.ir import (
+    INT64,
+    AccessPtr,
+    AddressOf,
+    Alloc,
+    Block,
+    Body,
+    Buffer,
+    BufferUse,
+    Call,
+    Callee,
+    Data,
+    Evaluate,
+    Expr,
+    For,
+    Jump,
+    Let,
+    Load,
+    Match,
+    PrimFunc,
+    Region,
+    Stmt,
+    Store,
+    Str,
+    Var,
+    View,
+)
+from tirc.ir.build import integer
+from tirc.ir.dtype import dtype
+from tirc.ir.intrinsics import BARRIER
+from tirc.ir.walk import statements, subexprs
+
+#: The storage of whatever else a call may touch: a device's state, or memory behind a foreign pointer.
+WORLD: Final = Buffer("the outside world", dtype("uint8"), (integer(2**62, INT64),))
+
+
+class Place(NamedTuple):
+    """What a buffer's name addresses.
+
+    `frame` is the buffer itself, or for a window the outermost source, where the window's first
+    element has the indices `origin`. The frame's first element lies `start` bytes into `storage`.
+    """
+
+    storage: Buffer
+    frame: Buffer
+    origin: tuple[Linear, ...]
+    start: Linear
+
+    def indices(self, own: Iterable[Linear]) -> tuple[Linear, ...]:
+        """In the frame, the indices of the buffer's element `own`."""
+        own = tuple(own)
+        if not self.origin:
+            return own
+        skipped = len(self.origin) - len(own)
+        return self.origin[:skipped] + tuple(a + b for a, b in zip(self.origin[skipped:], own, strict=True))
+
+
+class Site(NamedTuple):
+    """A statement in its place. `path` holds the statements around it, outermost first."""
+
+    stmt: Stmt
+    path: tuple[Stmt, ...]
+    loops: tuple[For, ...]
+    facts: Facts  # before the statement
+    order: int  # among all statements, as they are written
+    barriers: int  # how many are written before it
+
+
+class Access(NamedTuple):
+    """`frame[indices]` for every point of `facts`. Lanes and ranges are extra variables there."""
+
+    site: Site
+    node: Store | Expr
+    buffer: Buffer  # as the program names it
+    place: Place
+    indices: tuple[Linear, ...]
+    facts: Facts
+    guards: tuple[Expr, ...]  # within the statement
+    writes: bool
+    definite: bool  # a load or a store, not the promise of a pointer
+
+    @property
+    def storage(self) -> Buffer:
+        return self.place.storage
+
+    @property
+    def loops(self) -> tuple[For, ...]:
+        return self.site.loops
+
+    def byte_offset(self) -> Linear:
+        """Where in the storage the element starts."""
+        return _byte_offset(self.place, self.indices, self.facts)
+
+    def flat(self, unit: int) -> tuple[Facts, Linear]:
+        """Each `unit` of bytes that the access touches, counted from the storage's start."""
+        facts, within = _spread(self.facts, Linear(self.place.frame.dtype.bytes // unit))
+        return facts, facts.recombine(self.byte_offset().shrunk(unit) + within)
+
+
+def common_unit(accesses: Iterable[Access]) -> int:
+    """The most bytes of which every element's size and offset is a multiple."""
+    places = [access.place for access in accesses]
+    sizes = (place.frame.dtype.bytes for place in places)
+    return gcd(*sizes, *(n for place in places for n in (place.start.constant, *place.start.terms.values())))
+
+
+def _byte_offset(place: Place, indices: tuple[Linear, ...], facts: Facts) -> Linear:
+    steps = (
+        index * facts.index(stride) for index, stride in zip(indices, strides_of(place.frame), strict=True)
+    )
+    return place.start + Linear.sum(steps) * place.frame.dtype.bytes
+
+
+def _spread(facts: Facts, extent: Linear) -> tuple[Facts, Linear]:
+    """A new variable that runs over `range(extent)`."""
+    if extent == ONE:
+        return facts, ZERO
+    var = Var("element", INT64)
+    return facts.declare(var, ZERO, extent - 1), Linear.of(var)
+
+
+def _unknown(low: int = -(2**62)) -> Linear:
+    """A number that equals no other, not even itself at another time."""
+    return Linear.of(Opaque(Call(Callee.EXTERN, "unknown", (), INT64), False, low, 2**62))
+
+
+def _lasting(form: Linear) -> Linear:
+    return _unknown() if form.volatile else form
+
+
+def is_barrier(stmt: Stmt) -> bool:
+    return isinstance(stmt, Evaluate) and isinstance(stmt.value, Call) and stmt.value.name == BARRIER
+
+
+def is_thread(loop: For) -> bool:
+    """Whether the iterations of `loop` are threads of one thread block, real or virtual."""
+    return loop.thread is not None and not loop.thread.startswith("blockIdx")
+
+
+def is_shared(buffer: Buffer) -> bool:
+    return buffer.scope.partition(".")[0] == "shared"
+
+
+class Accesses:
+    """The accesses of one function, in program order: a statement's reads come before its write."""
+
+    def __init__(self, func: PrimFunc) -> None:
+        self.all: list[Access] = []
+        self.of: dict[Buffer, list[Access]] = {}  # by storage
+        self.places: dict[Buffer, Place] = {}
+        #: The declaration of each buffer but the parameters, and each loop by its variable.
+        self.declarations: dict[Buffer, Site] = {}
+        self.loop_sites: dict[Var, Site] = {}
+        #: By storage, the statements that name a buffer of it other than to load or store.
+        self.mentions: dict[Buffer, list[Site]] = {}
+        #: Storages whose address a call may have kept, with the first pointer that gave it away.
+        self.escapes: dict[Buffer, Expr] = {}
+        #: Variables of the loops that have a barrier inside.
+        self.synchronized: set[Var] = set()
+        self._inside: dict[Var, list[Access]] = {}
+        self._handles: dict[Var, Expr] = {}
+        self._extern_calls: list[tuple[Site, Call, Facts]] = []
+        self._order = self._barriers = 0
+        self._jumps = any(isinstance(stmt, Jump) for stmt in statements(func.body))
+
+        facts = entry_facts(func)
+        for buffer in (WORLD, *func.buffers):
+            self.places[buffer] = Place(buffer, buffer, (), ZERO)
+        self._visit(func.body, (), (), facts)
+        for site, call, facts in self._extern_calls:
+            for storage in self.escapes:
+                if self._is_live(storage, site):
+                    self._touch_all(site, call, storage, facts, 3)
+        self.all.sort(key=lambda access: access.site.order)
+        for access in self.all:
+            self.of.setdefault(access.storage, []).append(access)
+            for loop in access.loops:
+                self._inside.setdefault(loop.var, []).append(access)
+
+    def inside(self, loop: For) -> list[Access]:
+        return self._inside.get(loop.var, [])
+
+    def owners(self, storage: Buffer) -> tuple[For, ...]:
+        """The loops that have a `storage` of their own in each iteration."""
+        loops = self.declarations[storage].loops if storage in self.declarations else ()
+        if is_shared(storage):  # it belongs to the thread block, wherever it is declared
+            return loops[: next((depth for depth, loop in enumerate(loops) if is_thread(loop)), len(loops))]
+        return loops
+
+    def _is_live(self, storage: Buffer, site: Site) -> bool:
+        declared = self.declarations.get(storage)
+        return declared is None or (
+            declared.order < site.order and site.path[: len(declared.path)] == declared.path
+        )
+
+    def _visit(self, body: Body, path: tuple[Stmt, ...], loops: tuple[For, ...], facts: Facts) -> None:
+        for stmt in body:
+            self._order += 1
+            site = Site(stmt, path, loops, facts, self._order, self._barriers)
+            self._visit_header(site)
+            block = path[-1] if path and isinstance(path[-1], Block) else None
+            for branch, inner in enumerate(stmt.bodies):
+                within = facts_inside(facts, stmt, branch, block)
+                if self._jumps and isinstance(stmt, For) and may_jump(inner):
+                    within = within.uncertain()
+                self._visit(inner, (*path, stmt), (*loops, stmt) if isinstance(stmt, For) else loops, within)
+            facts = facts_after(facts, stmt)
+            if self._jumps and may_jump((stmt,)):
+                facts = facts.uncertain()
+            if isinstance(stmt, Alloc | View | Match):
+                self.declarations[stmt.buffer] = site
+                self.places[stmt.buffer] = self._place(stmt, facts)
+
+    def _visit_header(self, site: Site) -> None:
+        stmt = site.stmt
+        guarded: dict[tuple[Expr, ...], Facts] = {(): site.facts}
+
+        def under(guards: tuple[Expr, ...]) -> Facts:
+            if guards not in guarded:
+                guarded[guards] = under(guards[:-1]).assume(guards[-1])
+            return guarded[guards]
+
+        for expr, guards in guarded_exprs(stmt):
+            if isinstance(expr, Load):
+                guards = guards if expr.mask is None else (*guards, expr.mask)
+                self._element(site, expr, guards, under(guards))
+            elif isinstance(expr, BufferUse):
+                self._mention(expr.buffer, site)
+            elif isinstance(expr, Call) and expr.callee is not Callee.INTRINSIC:
+                self._call(site, expr, under(guards))
+        match stmt:
+            case Store(mask=mask):
+                guards = () if mask is None else (mask,)
+                self._element(site, stmt, guards, under(guards))
+                if stmt.value.dtype.kind == "handle":
+                    self._escape(stmt.value)
+            case For():
+                self.loop_sites[stmt.var] = site
+            case Let(var, value) if var.dtype.kind == "handle":
+                self._handles[var] = value
+            case Match():
+                self._mention(stmt.source.buffer, site)
+            case Evaluate() if is_barrier(stmt):
+                self._barriers += 1
+                self.synchronized.update(loop.var for loop in site.loops)
+
+    def _mention(self, buffer: Buffer, site: Site) -> None:
+        self.mentions.setdefault(self.places[buffer].storage, []).append(site)
+
+    def _element(self, site: Site, node: Load | Store, guards: tuple[Expr, ...], facts: Facts) -> None:
+        facts = facts.in_lanes(node.indices[-1].dtype.lanes if node.indices else 1)
+        place = self.places[node.buffer]
+        indices = place.indices(map(facts.index, node.indices))
+        self.all.append(
+            Access(site, node, node.buffer, place, indices, facts, guards, node is site.stmt, True)
+        )
+
+    # Pointers
+
+    def _place(self, stmt: Alloc | View | Match, facts: Facts) -> Place:
+        buffer = stmt.buffer
+        if isinstance(stmt, Match):
+            source = self.places[stmt.source.buffer]
+            return source._replace(
+                origin=source.indices(_lasting(facts.index(at)) for at in window_origin(stmt))
+            )
+        if isinstance(stmt, Alloc):
+            return Place(buffer, buffer, (), ZERO)
+        storage, start = self._address(stmt.data, facts)
+        if buffer.offset is not None:
+            start += facts.index(buffer.offset) * buffer.dtype.bytes
+        return Place(storage, buffer, (), _lasting(start))
+
+    def _address(self, pointer: Expr, facts: Facts) -> tuple[Buffer, Linear]:
+        """The storage that `pointer` points into, and how many bytes."""
+        if isinstance(pointer, Var) and pointer in self._handles:
+            storage, offset = self._address(self._handles[pointer], facts)
+            return storage, _lasting(offset)
+        if not isinstance(pointer, BufferUse) or isinstance(pointer, Load):
+            self._escape(pointer)  # whatever it was made from may now be reached through WORLD
+            return WORLD, _unknown(0)
+        buffer, place = pointer.buffer, self.places[pointer.buffer]
+        first = _byte_offset(place, place.indices(ZERO for _ in buffer.shape), facts)
+        if isinstance(pointer, AddressOf):
+            if buffer is not place.frame:
+                return place.storage, _byte_offset(
+                    place, place.indices(map(facts.index, pointer.args)), facts
+                )
+            return place.storage, first + facts.index(position(buffer, pointer.args)) * buffer.dtype.bytes
+        data = first if buffer.offset is None else first - facts.index(buffer.offset) * buffer.dtype.bytes
+        if isinstance(pointer, AccessPtr):
+            data += facts.index(pointer.offset) * pointer.element.bytes
+        return place.storage, data
+
+    def _pointers_in(self, expr: Expr) -> Iterable[BufferUse]:
+        for node in subexprs(expr):
+            if isinstance(node, Var) and node in self._handles:
+                yield from self._pointers_in(self._handles[node])
+            elif isinstance(node, BufferUse) and not isinstance(node, Load):
+                yield node
+
+    def _escape(self, expr: Expr) -> None:
+        for pointer in self._pointers_in(expr):
+            self.escapes.setdefault(self.places[pointer.buffer].storage, pointer)
+
+    def _call(self, site: Site, call: Call, facts: Facts) -> None:
+        handles = [arg for arg in call.args if arg.dtype.kind == "handle" and not isinstance(arg, Str)]
+        if call.callee is Callee.PURE_EXTERN and not handles:
+            return
+        if call.callee is not Callee.FUNCTION and (
+            not handles or not all(isinstance(h, AccessPtr) for h in handles)
+        ):
+            self._touch_all(site, call, WORLD, facts, 3)
+        for handle in handles:
+            if isinstance(handle, AccessPtr):
+                self._promise(site, handle, facts)
+            else:
+                self._escape(handle)
+                if not isinstance(handle, Data | AddressOf):
+                    self._touch_all(site, call, WORLD, facts, 3)
+        self._extern_calls.append((site, call, facts))
+
+    def _promise(self, site: Site, pointer: AccessPtr, facts: Facts) -> None:
+        """The accesses of an access pointer: what its block declares, else its window, else its range."""
+        place = self.places[pointer.buffer]
+        block = next((stmt for stmt in site.path[::-1] if isinstance(stmt, Block)), None)
+        for mode in (1, 2):
+            if not pointer.mode & mode:
+                continue
+            declared = () if block is None else (block.reads if mode == 1 else block.writes) or ()
+            regions = [region for region in declared if self.places[region.buffer].storage is place.storage]
+            source = self.declarations[pointer.buffer].stmt if pointer.buffer in self.declarations else None
+            for region in regions or ([source.source] if isinstance(source, Match) else []):
+                self._touch_region(site, pointer, region, facts, mode)
+            if not regions and not isinstance(source, Match):
+                start = _lasting(self._address(pointer, facts)[1])
+                frame = Buffer(pointer.buffer.name, pointer.element, (pointer.extent,))
+                self._touch_box(site, pointer, Place(place.storage, frame, (), start), facts, mode)
+
+    def _touch_region(self, site: Site, node: Expr, region: Region, facts: Facts, mode: int) -> None:
+        place = self.places[region.buffer]
+        starts = [facts.index(start) for start, _ in region.ranges]
+        extents = [
+            ONE if stop is None else facts.index(stop) - facts.index(start) for start, stop in region.ranges
+        ]
+        self._touch_box(site, node, place, facts, mode, list(zip(starts, extents, strict=True)))
+
+    def _touch_all(self, site: Site, node: Expr, storage: Buffer, facts: Facts, mode: int) -> None:
+        self._touch_box(site, node, self.places[storage], facts, mode)
+
+    def _touch_box(
+        self,
+        site: Site,
+        node: Expr,
+        place: Place,
+        facts: Facts,
+        mode: int,
+        box: list[tuple[Linear, Linear]] | None = None,
+    ) -> None:
+        """Records that each `(start, extent)` of `box`, or the whole frame, may be read and written."""
+        own = []
+        for start, extent in [(ZERO, facts.index(n)) for n in place.frame.shape] if box is None else box:
+            facts, within = _spread(facts, extent)
+            own.append(start + within)
+        buffer = node.buffer if isinstance(node, BufferUse) else place.storage
+        for writes in (False, True):
+            if mode & (2 if writes else 1):
+                self.all.append(
+                    Access(site, node, buffer, place, place.indices(own), facts, (), writes, False)
+                )
+
+
+def storage_bytes(storage: Buffer, facts: Facts) -> Linear:
+    return facts.index(element_count(storage)) * storage.dtype.bytes

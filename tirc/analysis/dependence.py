@@ -1,0 +1,159 @@
+"""Dependences: pairs of accesses that touch the same element, of which at least one writes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Final, NamedTuple
+
+from tirc.analysis.access import WORLD, Access, Accesses
+from tirc.analysis.pairs import align, meeting, precedes, separates
+from tirc.arith.algebra import evaluate
+from tirc.arith.sets import Instance
+from tirc.errors import Diagnostic, note
+from tirc.ir import Buffer, For, Var
+
+#: Past this many pairs of distinct accesses to one storage, a dependence is assumed.
+_MAX_PAIRS: Final = 20_000
+
+#: The values of the variables at one execution of an access.
+Iteration = Mapping[Var, int]
+
+
+class Dependence(NamedTuple):
+    """`first` may touch an element before `second` does. With a `witness` it does, in those iterations."""
+
+    first: Access
+    second: Access
+    witness: tuple[Iteration, Iteration] | None = None
+
+    def notes(self, loops: Sequence[For]) -> tuple[Diagnostic, ...]:
+        """The dependence in words, with iterations named by `loops`."""
+        first, second = self.first, self.second
+        if first.storage is WORLD:
+            return (note("this may touch memory or state that tirc cannot see", second.node.span),)
+        earlier, later = ("writes" if access.writes else "reads" for access in (first, second))
+        if self.witness is None:
+            name = second.buffer.name
+            head = f"this may {later[:-1]} an element of {name} that another iteration {earlier}"
+            tail = f"the other iteration {earlier} {first.buffer.name} here"
+        else:
+            before, after = (describe_iteration(values, loops) for values in self.witness)
+            element = describe_element(second, self.witness[1])
+            head = f"iteration {after} {later} {element}, which iteration {before} {earlier}"
+            tail = f"iteration {before} {earlier} it here"
+            if sizes := describe_sizes(second, self.witness[1]):
+                head += f" ({sizes})"
+        if first.node is second.node:
+            return (note(head, second.node.span),)
+        return note(head, second.node.span), note(tail, first.node.span)
+
+
+def describe_iteration(values: Iteration, loops: Iterable[For]) -> str:
+    return ", ".join(f"{loop.var.name}={values[loop.var]}" for loop in loops if loop.var in values)
+
+
+def describe_sizes(access: Access, values: Iteration) -> str:
+    """Such as "with n=2", or nothing if the function has no sizes."""
+    sizes = [f"{var.name}={value}" for var, value in values.items() if var in access.facts.sizes]
+    return f"with {', '.join(sizes)}" if sizes else ""
+
+
+def describe_element(access: Access, values: Iteration) -> str:
+    indices = [evaluate(index, values) for index in access.indices]
+    name = access.place.frame.name
+    return f"an element of {name}" if None in indices else f"{name}[{', '.join(map(str, indices)) or '()'}]"
+
+
+def common_loops(a: Access, b: Access) -> tuple[For, ...]:
+    return tuple(x for x, y in zip(a.loops, b.loops, strict=False) if x.var is y.var)
+
+
+def runs_first(a: Access, b: Access) -> bool:
+    """Whether `a` comes before `b` within one iteration of their common loops."""
+    return (a.site.order, a.writes) < (b.site.order, b.writes)
+
+
+def in_order(a: Access, first: Instance, b: Access, second: Instance) -> str:
+    """That the instance `first` of `a` runs before the instance `second` of `b`."""
+    return precedes(first, second, [(loop.var, loop.step) for loop in common_loops(a, b)], runs_first(a, b))
+
+
+def by_storage(accesses: Iterable[Access]) -> dict[Buffer, list[Access]]:
+    groups: dict[Buffer, list[Access]] = {}
+    for access in accesses:
+        groups.setdefault(access.storage, []).append(access)
+    return groups
+
+
+def find_dependence(
+    a: Access, b: Access, outside: frozenset[Var], related: Callable[[Instance, Instance], str]
+) -> Dependence | None:
+    """A dependence from an instance of `a` to one of `b` that are `related`, unless none is proved."""
+    left, right = align((a, b))
+    system, first, second = meeting(left, right, outside)
+    system.require(related(first, second))
+    if system.is_empty():
+        return None
+    point = system.first_point() if system.exact and a.definite and b.definite else None
+    return Dependence(a, b, None if point is None else (first.values(point), second.values(point)))
+
+
+def suspects(accesses: Accesses, loop: For, group: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
+    """The pairs in `group`, all of one storage, that ranges cannot keep apart across iterations of `loop`."""
+    if not any(access.writes for access in group):
+        return
+    facts = accesses.loop_sites[loop.var].facts
+    if facts.upper((facts.index(loop.stop) - facts.index(loop.start)) * (1 if loop.step > 0 else -1)) <= 1:
+        return
+    outside = facts.scope
+    pairs = list(zip(group, align(group), strict=True))
+    settled: dict[object, bool] = {}
+    for position, (a, left) in enumerate(pairs):
+        if a.writes:
+            for other, (b, right) in enumerate(pairs):
+                if not b.writes or other >= position:
+                    key = id(left.facts), left.indices, id(right.facts), right.indices
+                    if key not in settled:
+                        settled[key] = len(settled) < _MAX_PAIRS and separates(left, right, loop.var, outside)
+                    if not settled[key]:
+                        yield a, b
+
+
+def carried_by(
+    accesses: Accesses,
+    loop: For,
+    group: Sequence[Access],
+    excused: Callable[[Access, Access], bool] = lambda a, b: False,
+) -> Dependence | None:
+    """A dependence within `group` between two iterations of `loop`, with a witness if one is found."""
+    outside = accesses.loop_sites[loop.var].facts.scope
+
+    def earlier(first: Instance, second: Instance) -> str:
+        return precedes(first, second, [(loop.var, loop.step)], tie=False)
+
+    unproved: list[Dependence] = []
+    for asked, (a, b) in enumerate(pair for pair in suspects(accesses, loop, group) if not excused(*pair)):
+        if len(unproved) > 8 or asked > _MAX_PAIRS // 20:
+            return unproved[0] if unproved else Dependence(a, b)
+        for first, second in ((a, b),) if a is b else ((a, b), (b, a)):
+            if (found := find_dependence(first, second, outside, earlier)) is not None:
+                if found.witness is not None:
+                    return found
+                unproved.append(found)
+    return unproved[0] if unproved else None
+
+
+def shared_between_iterations(accesses: Accesses, loop: For) -> dict[Buffer, list[Access]]:
+    """The accesses inside `loop`, by storage, to memory that outlives an iteration."""
+    groups = by_storage(accesses.inside(loop))
+    return {
+        storage: group
+        for storage, group in groups.items()
+        if not any(owner.var is loop.var for owner in accesses.owners(storage))
+    }
+
+
+def obstacle(accesses: Accesses, loop: For) -> Dependence | None:
+    """Why the iterations of `loop`, as it stands, may not run in any order; None if they may."""
+    groups = shared_between_iterations(accesses, loop).values()
+    return next(filter(None, (carried_by(accesses, loop, group) for group in groups)), None)

@@ -1,0 +1,76 @@
+"""Where a buffer's elements lie, as expressions."""
+
+from __future__ import annotations
+
+from tirc.ir import Buffer, Expr, Match, Var
+from tirc.ir.build import binary, int_value, integer
+
+
+def _times(a: Expr, b: Expr) -> Expr:
+    return a if int_value(b) == 1 else b if int_value(a) == 1 else binary("*", a, b)
+
+
+def strides_of(buffer: Buffer) -> tuple[Expr, ...]:
+    """The declared strides, or those of row-major order."""
+    if buffer.strides or not buffer.shape:
+        return buffer.strides
+    strides: list[Expr] = [integer(1)]
+    for extent in buffer.shape[:0:-1]:
+        strides.append(_times(extent, strides[-1]))
+    return tuple(strides[::-1])
+
+
+def position(buffer: Buffer, indices: tuple[Expr, ...]) -> Expr:
+    """How many elements past the buffer's first the element `indices` lies."""
+    total: Expr = integer(0)
+    for index, stride in zip(indices, strides_of(buffer), strict=True):
+        total = binary("+", total, _times(index, stride))
+    return total
+
+
+def element_count(buffer: Buffer) -> Expr:
+    """The elements from the buffer's first to its last, with the gaps that strides leave."""
+    if buffer.strides:
+        return binary("+", position(buffer, tuple(binary("-", extent, 1) for extent in buffer.shape)), 1)
+    return _times(buffer.shape[0], strides_of(buffer)[0]) if buffer.shape else integer(1)
+
+
+def window_origin(match: Match) -> tuple[Expr, ...]:
+    """The indices, in its source, of a window's first element."""
+    return tuple(bounds.start for bounds in match.source.ranges)
+
+
+def through_window(match: Match, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """The indices in the source of the window's element `indices`."""
+    origin = window_origin(match)
+    skipped = len(origin) - len(indices)
+    pairs = zip(origin[skipped:], indices, strict=True)
+    return origin[:skipped] + tuple(b if int_value(a) == 0 else binary("+", a, b) for a, b in pairs)
+
+
+def window_layout(match: Match) -> list[tuple[Expr, Expr]]:
+    """Each size, stride and offset that a window declares, with the value that its source gives it."""
+    window, source = match.buffer, match.source.buffer
+    skipped = len(source.shape) - len(window.shape)
+    extents = [
+        integer(1) if stop is None else binary("-", stop, start)
+        for start, stop in match.source.ranges[skipped:]
+    ]
+    pairs = list(zip(window.shape, extents, strict=True))
+    pairs += zip(window.strides, strides_of(source)[skipped:], strict=False)
+    if window.offset is not None:
+        pairs.append((window.offset, first_element(match)))
+    return pairs
+
+
+def first_element(match: Match) -> Expr:
+    """How many elements past its source's `Data` a window starts."""
+    source = match.source.buffer
+    start = position(source, window_origin(match))
+    return start if source.offset is None else binary("+", source.offset, start)
+
+
+def window_bindings(match: Match) -> dict[Var, Expr]:
+    """The values of the variables that a window binds."""
+    pairs = window_layout(match)[::-1]
+    return {var: value for var, value in pairs if isinstance(var, Var) and var in match.binds}

@@ -1,0 +1,160 @@
+"""Whether a temporary is private to the iterations of a loop: no value passes from one to another.
+
+That holds if each read follows a write of its element in the same iteration, or if no other
+iteration has written the element before.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tirc.analysis.access import Access, Accesses
+from tirc.analysis.dependence import Dependence, common_loops, in_order, runs_first, suspects
+from tirc.analysis.pairs import Touch, align, meeting, precedes
+from tirc.arith import Facts, Linear
+from tirc.arith.linear import Formula, forms_in, vars_of
+from tirc.arith.sets import Instance, System, first_point, solve
+from tirc.ir import For, Var, While
+
+
+def plainly_disjoint(accesses: Accesses, loop: For, group: Sequence[Access]) -> bool:
+    """Whether ranges show that different iterations touch different elements."""
+    return next(suspects(accesses, loop, group), None) is None
+
+
+def plainly_covered(accesses: Accesses, loop: For, group: Sequence[Access]) -> bool:
+    """Whether ranges show that each read lies in a box which the same iteration has filled."""
+    if loop.var in accesses.synchronized:
+        return False
+    pairs = list(zip(group, align(group), strict=True))
+    writes = [(access, touch) for access, touch in pairs if _surely_writes(access)]
+    return all(
+        access.writes or any(_covers(accesses, write, filled, access, touch) for write, filled in writes)
+        for access, touch in pairs
+    )
+
+
+def _surely_writes(access: Access) -> bool:
+    return access.writes and access.definite and access.facts.certain
+
+
+def _covers(accesses: Accesses, write: Access, filled: Touch, read: Access, touch: Touch) -> bool:
+    if not runs_first(write, read):
+        return False
+    shared = common_loops(write, read)
+    outside = accesses.loop_sites[shared[-1].var].facts.scope | {shared[-1].var}
+    if not all(_also_guards(guard, outside, touch.facts) for guard in filled.facts.guards):
+        return False
+    running = [var for var in filled.facts.domains if var not in outside and filled.facts.domains[var].full]
+    box = _filled_box(filled, running, outside, touch.facts)
+    return box is not None and all(
+        touch.facts.within(index - start, extent)
+        for index, (start, extent) in zip(touch.indices, box, strict=True)
+    )
+
+
+def _also_guards(guard: Formula, outside: frozenset[Var], facts: Facts) -> bool:
+    lasting = all(form.vars <= outside and not form.volatile for form in forms_in(guard))
+    return lasting and facts.reduce(guard) is True
+
+
+def _filled_box(
+    touch: Touch, running: list[Var], outside: frozenset[Var], reader: Facts
+) -> list[tuple[Linear, Linear]] | None:
+    """The start and extent in each dimension, if the `running` variables reach every point of a box."""
+    extents: dict[Var, Linear] = {}
+    for var in running:
+        low, high, step, _, _ = touch.facts.domains[var]
+        if abs(step) != 1 or not (low.vars | high.vars) <= outside:
+            return None
+        extents[var] = high - low + 1
+    box = []
+    for index in touch.indices:
+        moving, start = index.split(lambda atom, _: not vars_of(atom) <= outside)
+        extent = Linear(1)
+        for atom, weight in sorted(moving.terms.items(), key=lambda term: abs(term[1])):
+            if (
+                not isinstance(atom, Var)
+                or atom not in extents
+                or not reader.nonnegative(extent - abs(weight))
+            ):
+                return None
+            if extent.terms or extent.constant > 1:  # an empty loop would leave the box half made
+                if not reader.nonnegative(extents[atom] - 1):
+                    return None
+            domain = touch.facts.domains[atom]
+            start += (domain.low if weight > 0 else domain.high) * weight
+            extent += (extents.pop(atom) - 1) * abs(weight)
+        if start.volatile:
+            return None
+        box.append((start, extent))
+    return box if all(reader.nonnegative(extent - 1) for extent in extents.values()) else None
+
+
+def carried_value(
+    accesses: Accesses, loop: For, group: Sequence[Access], depth: int = 0
+) -> Dependence | None:
+    """A write in `group` whose value a later iteration of `loop` may read; None if there is none.
+
+    The writer may also be an earlier iteration of a loop around `loop`, from `depth` inwards. With
+    the depth of `loop` itself, the question is only about that loop.
+    """
+    site = accesses.loop_sites[loop.var]
+    around = (*site.loops[depth:], loop)
+    outside = accesses.loop_sites[around[0].var].facts.scope
+    pairs = list(zip(group, align(group), strict=True))
+    covering = (
+        [] if loop.var in accesses.synchronized else [pair for pair in pairs if _surely_writes(pair[0])]
+    )
+    unproved = None
+    for read, touch in pairs:
+        if read.writes or any(_covers(accesses, write, filled, read, touch) for write, filled in covering):
+            continue
+        for write, source in pairs:
+            if write.writes:
+                system, first, second = meeting(source, touch, outside)
+                system.require(precedes(first, second, [(it.var, it.step) for it in around], tie=False))
+                found = _unless_rewritten(
+                    system, (write, first), (read, second, touch), covering, site.facts.scope | {loop.var}
+                )
+                if found is not None and found.witness is not None:
+                    return found
+                unproved = unproved or found
+    return unproved
+
+
+def _unless_rewritten(
+    system: System,
+    source: tuple[Access, Instance],
+    target: tuple[Access, Instance, Touch],
+    covering: list[tuple[Access, Touch]],
+    iteration: frozenset[Var],
+) -> Dependence | None:
+    """The dependence that `system` describes, but for reads that follow a write in their own iteration."""
+    (write, first), (read, second, touch) = source, target
+    running = [var for var, domain in touch.facts.domains.items() if domain.full]
+    reader = [second.name(var) for var in running]
+    covers, exact = [], system.exact and write.definite and read.definite
+    for other, filled in covering:
+        cover, earlier, later = meeting(filled, touch, iteration)
+        cover.require(in_order(other, earlier, read, later))
+        if cover.exact:
+            covers.append((cover, [later.name(var) for var in running]))
+        exact &= cover.exact
+    exact &= not any(isinstance(stmt, While) for stmt in read.site.path)
+
+    def exposed() -> Dependence | None:
+        reads = system.to_set(reader)
+        for cover, names in covers:
+            reads = reads.subtract(cover.to_set(names))
+        if (at := first_point(reads, reader)) is None:
+            return None
+        if not exact:
+            return Dependence(write, read)
+        for name, value in at.items():
+            system.require(f"{name} = {value}")
+        point = first_point(system.to_set(), system.unknowns)
+        return Dependence(write, read, None if point is None else (first.values(point), second.values(point)))
+
+    answer = solve(lambda: (exposed(),))
+    return Dependence(write, read) if answer is None else answer[0]

@@ -1,0 +1,279 @@
+"""The question engine's front: expressions into normal forms, under what is known at their place.
+
+A vector stands for any one of its lanes, and the variable `lane(n)` says which.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Final, Self
+
+from tirc.arith.algebra import Algebra
+from tirc.arith.linear import (
+    ONE,
+    ZERO,
+    Choice,
+    Formula,
+    Linear,
+    Opaque,
+    Test,
+    junction,
+    opposite,
+)
+from tirc.arith.ranges import Interval
+from tirc.ir import INT32, INT64, Binary, Broadcast, Cast, Const, Expr, Not, Ramp, Select, Var
+from tirc.ir.build import chain
+from tirc.ir.expr import COMPARISONS, DIVISIONS
+from tirc.ir.walk import subexprs
+
+#: Past this size a form is not put in for a variable or multiplied out, so that work stays linear.
+_LARGE: Final = 200
+#: Operations nested deeper than this, sums apart, are opaque.
+_DEEP: Final = 40
+_RING: Final = frozenset("+-*")
+
+
+class _Lane(Var):
+    __slots__ = ()
+
+
+@cache
+def lane(lanes: int) -> Var:
+    return _Lane("lane", INT32)
+
+
+class Facts(Algebra):
+    def __init__(self) -> None:
+        super().__init__()
+        #: The variables that the caller chooses. Every other one in `domains` runs or is computed.
+        self.sizes: frozenset[Var] = frozenset()
+        self._values: dict[Var, Linear] = {}
+        self._conditions: dict[Var, Formula] = {}
+        #: Lets that mean one thing as an index and another as a value.
+        self._wrapping: frozenset[Var] = frozenset()
+        self._forms: dict[tuple[Expr, bool], Linear] = {}
+        self._nesting = 0
+
+    def _copy(self) -> Self:
+        new = super()._copy()
+        new._forms, new._nesting = {}, 0
+        return new
+
+    # Learning
+
+    def assume(self, condition: Expr, holds: bool = True) -> Self:
+        facts = self.in_lanes(condition.dtype.lanes)
+        formula = facts.formula(condition)
+        return facts.given(formula if holds else opposite(formula))
+
+    def size(self, var: Var, low: int, high: int) -> Self:
+        new = self.declare(var, Linear(low), Linear(high))
+        new.sizes = self.sizes | {var}
+        return new
+
+    def in_lanes(self, lanes: int) -> Self:
+        """Brings `lane(lanes)` into scope."""
+        if lanes == 1 or lane(lanes) in self.domains:
+            return self
+        return self.declare(lane(lanes), ZERO, Linear(lanes - 1))
+
+    def loop(self, var: Var, start: Expr, stop: Expr, step: int = 1) -> Self:
+        first, end = self.index(start), self.index(stop)
+        low, high = (first, end - 1) if step > 0 else (end + 1, first)
+        if (room := (high - low).value) is not None and room > 0:
+            slack = room % abs(step)
+            low, high = (low, high - slack) if step > 0 else (low + slack, high)
+        return self.declare(var, low, high, step)
+
+    def let(self, var: Var, value: Expr, *, expand: bool = True, exact: bool = False) -> Self:
+        """Binds `var`. With `expand` its value stands in for it in forms; else only its range is kept.
+
+        With `exact` the value is in an index position, as an axis's is.
+        """
+        if not (var.dtype.is_int or var.dtype.is_bool):
+            return self
+        facts = self.in_lanes(var.dtype.lanes)
+        form = facts.index(value)
+        if expand and not form.volatile and form.size < _LARGE:
+            new = facts._copy()
+            new._values = {**self._values, var: form}
+            if var.dtype.is_bool:
+                new._conditions = {**self._conditions, var: facts.formula(value)}
+        else:
+            low, high = facts.bounds(form)
+            new = facts.declare(var, Linear(low), Linear(high), full=False)
+        if value.exact and not exact and not facts.never_wraps_inside(value):
+            new._wrapping = self._wrapping | {var}
+        return new
+
+    # Asking
+
+    @property
+    def scope(self) -> frozenset[Var]:
+        """The variables of forms that keep one value throughout a statement at this point."""
+        return frozenset(var for var in self.domains if not isinstance(var, _Lane))
+
+    def index(self, expr: Expr) -> Linear:
+        """The integer that `expr` is in an index position."""
+        return self._form(expr, wraps=False) if expr.exact else self.value(expr)
+
+    def value(self, expr: Expr) -> Linear:
+        """The integer that `expr` is as a value."""
+        form = self._form(expr, wraps=True)
+        return form if self.fits(form, expr) else Linear.of(Opaque(expr, True, *expr.dtype.limits))
+
+    def fits(self, form: Linear, expr: Expr) -> bool:
+        low, high = expr.dtype.limits
+        return self.nonnegative(form - low) and self.nonnegative(-form + high)
+
+    def decide(self, condition: Expr) -> bool | None:
+        """Whether `condition` holds, in every lane, if the normal form and ranges settle it."""
+        facts = self.in_lanes(condition.dtype.lanes)
+        formula = facts.reduce(facts.formula(condition))
+        return formula if isinstance(formula, bool) else None
+
+    def never_wraps_inside(self, expr: Expr) -> bool:
+        """Whether an exact `expr`, as a value, is just its meaning as an index wrapped once at the end."""
+        stack = [expr]
+        while stack:
+            match node := stack.pop():
+                case Var() if node in self._wrapping:
+                    return False
+                case Binary(op) if op in COMPARISONS:
+                    continue
+                case Binary(op) if op not in _RING:
+                    if not all(self.fits(self.index(arg), arg) for arg in node.args):
+                        return False
+                case Cast(value) if value.dtype.bits < node.dtype.bits:
+                    if not self.fits(self.index(value), value):
+                        return False
+            stack += node.args
+        return True
+
+    def may_divide_by_zero(self, expr: Expr) -> bool:
+        return any(
+            isinstance(node, Binary)
+            and node.op in DIVISIONS
+            and node.dtype.is_int
+            and self.reduce(Test(self.value(node.b), "!=")) is not True
+            for node in subexprs(expr)
+        )
+
+    def formula(self, condition: Expr) -> Formula:
+        match condition:
+            case Const(value):
+                return bool(value)
+            case Var() if condition in self._conditions:
+                return self._conditions[condition]
+            case Not(value):
+                return opposite(self.formula(value))
+            case Broadcast(value):
+                return self.formula(value)
+            case Binary("and" | "or" as op):
+                return junction(op, [self.formula(part) for part in chain(condition, op)])
+            case Binary(op, a, b) if op in COMPARISONS and not a.dtype.is_float and a.dtype.kind != "handle":
+                form = self.index if condition.exact else self.value
+                excess = self.recombine(form(a) - form(b))
+                if op == "==" or op == "!=":
+                    return Test(excess, op)
+                return Test((excess if op[0] == ">" else -excess) - (len(op) == 1))
+        return Test(Linear.of(Opaque(condition, True, 0, 1)), "!=")
+
+    # Translation
+
+    def _form(self, expr: Expr, *, wraps: bool) -> Linear:
+        """If it `wraps`, the result is right only modulo the width of the expression's type."""
+        if isinstance(expr, Const):
+            return Linear(int(expr.value))
+        if (form := self._forms.get((expr, wraps))) is None:
+            if self._nesting > _DEEP:
+                return self._opaque(expr, wraps)
+            self._nesting += 1
+            form = self._forms[expr, wraps] = self._sum(expr, wraps)
+            self._nesting -= 1
+        return form
+
+    def _sum(self, expr: Expr, wraps: bool) -> Linear:
+        parts, stack = [], [(expr, 1)]
+        while stack:
+            node, scale = stack.pop()
+            match node:
+                case Binary("+" | "-" as op, a, b) if node.dtype.is_int:
+                    stack += (b, scale if op == "+" else -scale), (a, scale)
+                case Binary("*", a, Const(factor)) | Binary("*", Const(factor), a) if node.dtype.is_int:
+                    stack.append((a, scale * int(factor)))
+                case _:
+                    parts.append(self._term(node, wraps) * scale)
+        return parts[0] if len(parts) == 1 else self.recombine(Linear.sum(parts))
+
+    def _term(self, expr: Expr, wraps: bool) -> Linear:
+        operand = self.value if wraps else self.index
+        match expr:
+            case Const(value):
+                return Linear(int(value))
+            case Var() if wraps and expr in self._wrapping:
+                pass
+            case Var() if expr in self._values:
+                return self._values[expr]
+            case Var() if expr.dtype.lanes == 1:
+                low, high = self.interval(expr)
+                return Linear(low) if low == high else Linear.of(expr)
+            case Broadcast(value):
+                return self._form(value, wraps=wraps)
+            case Ramp(base, stride):
+                steps = Linear.of(lane(expr.dtype.lanes))
+                return self._form(base, wraps=wraps) + self._form(stride, wraps=wraps) * steps
+            case Not() | Binary() if expr.dtype.is_bool:
+                return self._choice(expr, ONE, ZERO)
+            case Cast(value) if value.dtype.is_bool or (value.dtype.is_int and expr.dtype.is_int):
+                return operand(value)
+            case Select(condition, then, otherwise):
+                return self._choice(condition, operand(then), operand(otherwise))
+            case Binary("*", a, b):
+                left, right = self._form(a, wraps=wraps), self._form(b, wraps=wraps)
+                if not (left.terms and right.terms) or left.size * right.size < _LARGE:
+                    return left * right
+            case Binary(_, a, b):
+                return self._operation(expr, operand(a), operand(b), wraps)
+        return self._opaque(expr, wraps)
+
+    def _choice(self, condition: Expr, then: Linear, otherwise: Linear) -> Linear:
+        formula = self.reduce(self.formula(condition))
+        if isinstance(formula, bool) or then == otherwise:
+            return then if formula else otherwise
+        return Linear.of(Choice(formula, then, otherwise))
+
+    def _operation(self, expr: Binary, a: Linear, b: Linear, wraps: bool) -> Linear:
+        op, count = expr.op, b.value
+        if op == "min" or op == "max":
+            return self.extreme(op, a, b)
+        if op in ("<<", ">>") and count is not None and 0 <= count < (expr.dtype.bits if wraps else 64):
+            return a * 2**count if op == "<<" else self.divide(a, 2**count)
+        if op == "&":
+            return self._mask(expr, a, b, wraps)
+        if op not in DIVISIONS:
+            return self._opaque(expr, wraps)
+        sign = 1 if self.nonnegative(b - 1) else -1 if self.nonnegative(-b - 1) else 0
+        if not sign:
+            return self._opaque(expr, wraps)
+        a, b = a * sign, b * sign
+        down = self.divmod(a, b)
+        if op in ("//", "%") or (op != "ceildiv" and self.nonnegative(a)):
+            return down[0] if op in ("//", "/") else down[1] * sign
+        up = self.divide(a + b - 1, b)
+        if op == "ceildiv":
+            return up
+        rising = self.reduce(Test(a))
+        quotient = up if rising is False else Linear.of(Choice(rising, down[0], up))
+        return quotient if op == "/" else (a - quotient * b) * sign
+
+    def _mask(self, expr: Expr, a: Linear, b: Linear, wraps: bool) -> Linear:
+        for kept, mask in (a, b), (b, a):
+            if not mask.terms and mask.constant >= 0 and not mask.constant & (mask.constant + 1):
+                return self.modulo(kept, mask.constant + 1)
+        limits = [self.upper(side) for side in (a, b) if self.nonnegative(side)]
+        return self._opaque(expr, wraps, (0, min(limits)) if limits else None)
+
+    def _opaque(self, expr: Expr, wraps: bool, interval: Interval | None = None) -> Linear:
+        dtype = expr.dtype if wraps or expr.dtype.is_bool else INT64
+        return Linear.of(Opaque(expr, wraps, *(interval or dtype.limits)))

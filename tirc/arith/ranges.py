@@ -1,0 +1,327 @@
+"""What is known about integers at one point of a program, and the bounds that follow from it.
+
+Bounds are sound and cheap, not always tight. They come from intervals first, and then from a short
+search that subtracts known inequalities and replaces variables by their symbolic bounds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import gcd
+from typing import Final, NamedTuple, Self
+
+from tirc.arith.linear import (
+    Atom,
+    Choice,
+    Division,
+    Extreme,
+    Formula,
+    Junction,
+    Linear,
+    Opaque,
+    Product,
+    Quotient,
+    Remainder,
+    Test,
+    conjuncts,
+    factors_of,
+    forms_in,
+    junction,
+    opposite,
+    vars_of,
+)
+from tirc.ir import Var
+
+Interval = tuple[int, int]
+
+_SEARCH_STEPS: Final = 48
+_INEQUALITIES_KEPT: Final = 24
+_UNREACHABLE_GOAL: Final = 1 << 512
+
+
+class Domain(NamedTuple):
+    """The values `low..high` of a variable: every `step`th, from `high` down if the step is negative.
+
+    Unless it is `full`, the variable takes some of them, and it is not known which.
+    """
+
+    low: Linear
+    high: Linear
+    step: int
+    full: bool
+    depth: int
+
+
+class Ranges:
+    """Immutable: each method that learns something returns a new object."""
+
+    def __init__(self) -> None:
+        self.domains: dict[Var, Domain] = {}
+        #: Every condition on the way here.
+        self.guards: tuple[Formula, ...] = ()
+        #: False once something that `guards` does not say decides whether this point is reached.
+        self.certain = True
+        self._inequalities: tuple[Linear, ...] = ()  # each is at least 0
+        self._limits: dict[Atom, Interval] = {}
+        self._intervals: dict[Atom, Interval] = {}
+
+    def _copy(self) -> Self:
+        new = object.__new__(type(self))
+        new.__dict__.update(self.__dict__)
+        new._intervals = {}
+        return new
+
+    # Learning
+
+    def declare(self, var: Var, low: Linear, high: Linear, step: int = 1, *, full: bool = True) -> Self:
+        """Brings `var` into scope. A bound that depends on memory counts only for its interval."""
+        least, most = self.lower(low), self.upper(high)
+        if low.volatile or high.volatile:
+            low, high, step, full = Linear(least), Linear(most), 1 if step > 0 else -1, False
+        new = self._copy()
+        new.domains = {**self.domains, var: Domain(low, high, step, full, len(self.domains) + 1)}
+        new._limits = {**self._limits, var: (least, most)}
+        if (room := high - low).terms:
+            new._learn(room)
+        return new
+
+    def given(self, formula: Formula) -> Self:
+        if formula is True:
+            return self
+        new = self._copy()
+        new.guards = (*self.guards, *conjuncts(formula))
+        for test in conjuncts(formula):
+            if isinstance(test, Test):
+                for form in new._implied(test):
+                    new._learn(form)
+        return new
+
+    def uncertain(self) -> Self:
+        new = self._copy()
+        new.certain = False
+        return new
+
+    def forget_memory(self) -> Self:
+        """What still holds once memory has changed."""
+        lasting = tuple(guard for guard in self.guards if not any(form.volatile for form in forms_in(guard)))
+        if len(lasting) == len(self.guards):
+            return self
+        new = self.uncertain()
+        new.guards = lasting
+        new._inequalities = tuple(form for form in self._inequalities if not form.volatile)
+        new._limits = {atom: it for atom, it in self._limits.items() if not Linear.of(atom).volatile}
+        return new
+
+    def _implied(self, test: Test) -> list[Linear]:
+        if test.op == "!=":
+            return [side - 1 for side in (test.form, -test.form) if self.nonnegative(side)]
+        return [test.form] if test.op == ">=" else [test.form, -test.form]
+
+    def _learn(self, form: Linear) -> None:
+        """Takes `form >= 0` into an object that is still being made."""
+        self._inequalities = (*self._inequalities[1 - _INEQUALITIES_KEPT :], form)
+        if len(form.terms) == 1:
+            ((atom, coefficient),) = form.terms.items()
+            low, high = self.interval(atom)
+            if coefficient > 0:
+                low = max(low, -(form.constant // coefficient))
+            else:
+                high = min(high, form.constant // -coefficient)
+            self._limits = {**self._limits, atom: (low, high)}
+            if isinstance(atom, Product) and low > 0:
+                for factor in atom.factors:
+                    if self.interval(factor)[0] == 0:
+                        self._learn(Linear.of(factor) - 1)
+            elif isinstance(atom, Quotient) and coefficient > 0:
+                self._learn(atom.dividend - atom.divisor * low)
+        self._intervals = {}
+
+    # Asking
+
+    def depth(self, atom: Atom) -> int:
+        """How late the last of the atom's variables was declared."""
+        return max((self.domains[var].depth for var in vars_of(atom) if var in self.domains), default=0)
+
+    def interval(self, atom: Atom) -> Interval:
+        if isinstance(atom, Var):
+            return self._limits.get(atom) or atom.dtype.limits
+        if atom not in self._intervals:
+            low, high = self._compound_interval(atom)
+            least, most = self._limits.get(atom, (low, high))
+            self._intervals[atom] = max(low, least), min(high, most)
+        return self._intervals[atom]
+
+    def _compound_interval(self, atom: Atom) -> Interval:
+        match atom:
+            case Division(dividend, divisor):
+                (low, high), (least, most) = self.bounds(dividend), self.bounds(divisor)
+                least, most = max(least, 1), max(most, 1)
+                if isinstance(atom, Quotient):
+                    return min(low // least, low // most), max(high // least, high // most)
+                return 0, min(most - 1, high) if low >= 0 else most - 1
+            case Extreme(op, a, b):
+                pick = min if op == "min" else max
+                return pick(self.lower(a), self.lower(b)), pick(self.upper(a), self.upper(b))
+            case Choice(_, a, b):
+                return min(self.lower(a), self.lower(b)), max(self.upper(a), self.upper(b))
+            case Product(factors):
+                low = high = 1
+                for factor in factors:
+                    corners = [p * q for p in (low, high) for q in self.interval(factor)]
+                    low, high = min(corners), max(corners)
+                return low, high
+        assert isinstance(atom, Opaque)
+        return atom.low, atom.high
+
+    def lower(self, form: Linear, goal: int = _UNREACHABLE_GOAL) -> int:
+        """A lower bound. The search for a better one ends at `goal`."""
+        return self._search(form, goal, self._inequalities, iter(range(_SEARCH_STEPS)))
+
+    def upper(self, form: Linear) -> int:
+        return -self.lower(-form)
+
+    def bounds(self, form: Linear) -> Interval:
+        return self.lower(form), self.upper(form)
+
+    def nonnegative(self, form: Linear) -> bool:
+        return self.lower(form, 0) >= 0
+
+    def within(self, form: Linear, stop: Linear) -> bool:
+        """Whether `0 <= form < stop` is proved."""
+        return self.nonnegative(form) and self.nonnegative(stop - form - 1)
+
+    def reduce(self, formula: Formula) -> Formula:
+        """`formula` without the parts that are decided. It is a bool if all of it is."""
+        if isinstance(formula, bool):
+            return formula
+        recent = self.guards[-_INEQUALITIES_KEPT:]
+        if formula in recent or (recent and opposite(formula) in recent):
+            return formula in recent
+        if isinstance(formula, Junction):
+            return junction(formula.op, [self.reduce(part) for part in formula.parts])
+        form, op = formula
+        if op == ">=":
+            return self.nonnegative(form) or (not self.nonnegative(-form - 1) and formula)
+        misses = form.constant % (gcd(*form.terms.values()) or abs(form.constant) + 1)
+        if misses or self.nonnegative(form - 1) or self.nonnegative(-form - 1):
+            return op == "!="
+        return op == "==" if self.nonnegative(form) and self.nonnegative(-form) else formula
+
+    # The search
+
+    def _plain_lower(self, form: Linear) -> int:
+        total = form.constant
+        for atom, coefficient in form.terms.items():
+            total += coefficient * self.interval(atom)[coefficient < 0]
+        return total
+
+    def _search(self, form: Linear, goal: int, known: tuple[Linear, ...], steps: Iterator[int]) -> int:
+        best = self._plain_lower(form)
+        if best >= goal or not form.terms or next(steps, None) is None:
+            return best
+        for scale, cases, remaining in self._weakenings(form, known):
+            needed = scale * (goal - 1) + 1
+            found = min([self._search(case, needed, remaining, steps) for case in cases])
+            best = max(best, -(-found // scale))
+            if best >= goal:
+                break
+        return best
+
+    def _weakenings(
+        self, form: Linear, known: tuple[Linear, ...]
+    ) -> Iterator[tuple[int, list[Linear], tuple[Linear, ...]]]:
+        """Each `(scale, cases, unused)` has `scale * form >= min(cases)`."""
+        for position, inequality in enumerate(known):
+            if (pair := self._cancel(form, inequality)) is not None:
+                yield pair[0], [pair[1]], known[position + 1 :]
+        if (pivot := self._pivot(form)) is None:
+            return
+        slope, rest = form.factor(pivot)
+        rising = self._plain_lower(slope) >= 0
+        if rising or self._plain_lower(-slope) >= 0:
+            for scale, bounds in self._symbolic_bounds(pivot, lower=rising):
+                yield scale, [bound * slope + rest * scale for bound in bounds], known
+
+    def _cancel(self, form: Linear, inequality: Linear) -> tuple[int, Linear] | None:
+        """`(scale, scale * form - m * inequality)` for an `m >= 0` that cancels a term."""
+        for atom, coefficient in inequality.terms.items():
+            for term, weight in form.terms.items():
+                if weight * coefficient < 0:
+                    continue
+                if isinstance(term, Product) and term != atom and atom in term.factors:
+                    multiplier = Linear.of(term).factor(atom)[0]
+                    if self._plain_lower(multiplier) < 0:
+                        continue
+                elif len(inequality.terms) > 1 and term == atom:  # intervals cover a lone term
+                    multiplier = Linear(1)
+                else:
+                    continue
+                common = gcd(weight, coefficient)
+                scale = abs(coefficient) // common
+                return scale, form * scale - inequality * multiplier * (abs(weight) // common)
+        return None
+
+    def _pivot(self, form: Linear) -> Atom | None:
+        """The innermost atom for which a symbolic bound may do better than its interval."""
+        candidates = [
+            factor
+            for atom, coefficient in form.terms.items()
+            for factor in factors_of(atom)
+            if self._is_relational(factor, factor is not atom, coefficient, form)
+        ]
+        return max(candidates, key=lambda atom: (self.depth(atom), not isinstance(atom, Var)), default=None)
+
+    def _is_relational(self, atom: Atom, in_product: bool, coefficient: int, form: Linear) -> bool:
+        if isinstance(atom, Var):
+            return self._is_symbolic(atom) or (in_product and atom in self.domains)
+        if isinstance(atom, Opaque):
+            return False
+        if isinstance(atom, Remainder):
+            return in_product or bool(atom.divisor.terms)
+        if not isinstance(atom, Quotient) or in_product or any(map(self._is_symbolic, atom.vars)):
+            return True
+        opposed = (other for other, weight in form.terms.items() if weight * coefficient < 0)
+        return any(not atom.vars.isdisjoint(vars_of(other)) for other in opposed)
+
+    def _is_symbolic(self, var: Var) -> bool:
+        domain = self.domains.get(var)
+        return domain is not None and bool(domain.low.terms or domain.high.terms)
+
+    def _symbolic_bounds(self, atom: Atom, *, lower: bool) -> Iterator[tuple[int, list[Linear]]]:
+        """Each `(scale, bounds)` has `scale * atom` at least the least of them, or at most the greatest."""
+        match atom:
+            case Var():
+                yield 1, [self.domains[atom].low if lower else self.domains[atom].high]
+            case Quotient(dividend, divisor) if not divisor.terms:
+                yield divisor.constant, [dividend - divisor + 1 if lower else dividend]
+            case Quotient(dividend, divisor):
+                bound = None if lower else self.quotient_limit(dividend, divisor)
+                yield 1, [Linear(self.interval(atom)[not lower]) if bound is None else bound]
+            case Remainder(_, divisor):
+                yield 1, [Linear(0) if lower else divisor - 1]
+            case Extreme(op, a, b) if (op == "max") == lower:
+                yield 1, [a]
+                yield 1, [b]
+            case Extreme(_, a, b) | Choice(_, a, b):
+                yield 1, [a, b]
+
+    def quotient_limit(self, dividend: Linear, divisor: Linear) -> Linear | None:
+        """`m - 1`, if `dividend < m * divisor` is known, as it is for a loop fused from two."""
+        ceilings = [dividend + known for known in self._inequalities]
+        if isinstance(var := dividend.atom, Var) and var in self.domains:
+            ceilings.append(self.domains[var].high)
+        for ceiling in ceilings:
+            quotient, rest = long_division(ceiling + 1, divisor)
+            if not rest.terms and not rest.constant:
+                return quotient - 1
+        return None
+
+
+def long_division(dividend: Linear, divisor: Linear) -> tuple[Linear, Linear]:
+    """`(q, r)` with `dividend = q * divisor + r`, by the leading term of a symbolic divisor."""
+    leading = max(divisor.terms, key=lambda atom: len(factors_of(atom)))
+    weight = divisor.terms[leading]
+    cofactor = dividend.factor(leading)[0]
+    whole = cofactor.split(lambda _, coefficient: coefficient % weight == 0)[0]
+    quotient = (whole + cofactor.constant).shrunk(weight)
+    return quotient, dividend - quotient * divisor
