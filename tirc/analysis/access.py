@@ -8,6 +8,7 @@ if it is `definite`.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from math import gcd
 from typing import Final, NamedTuple
 
@@ -20,6 +21,7 @@ from tirc.ir import (
     AccessPtr,
     AddressOf,
     Alloc,
+    Binary,
     Block,
     Body,
     Buffer,
@@ -42,8 +44,9 @@ from tirc.ir import (
     Var,
     View,
 )
-from tirc.ir.build import integer
+from tirc.ir.build import int_value, integer
 from tirc.ir.dtype import dtype
+from tirc.ir.expr import DIVISIONS
 from tirc.ir.intrinsics import BARRIER
 from tirc.ir.walk import statements, subexprs
 
@@ -174,7 +177,10 @@ class Accesses:
         self.escapes: dict[Buffer, Expr] = {}
         #: Variables of the loops that have a barrier inside.
         self.synchronized: set[Var] = set()
+        #: Each division of integers by anything but a constant other than zero.
+        self.divisions: list[tuple[Site, Binary, Facts]] = []
         self._inside: dict[Var, list[Access]] = {}
+        self._within: dict[Buffer, bool] = {}
         self._handles: dict[Var, Expr] = {}
         self._extern_calls: list[tuple[Site, Call, Facts]] = []
         self._order = self._barriers = 0
@@ -203,6 +209,17 @@ class Accesses:
         if is_shared(storage):  # it belongs to the thread block, wherever it is declared
             return loops[: next((depth for depth, loop in enumerate(loops) if is_thread(loop)), len(loops))]
         return loops
+
+    def lies_within_storage(self, buffer: Buffer) -> bool:
+        """Whether it is proved that every element of `buffer` is memory of its storage."""
+        if buffer not in self._within:
+            storage, frame, _, start = self.places[buffer]
+            if buffer is storage or buffer is not frame or storage is WORLD:
+                return buffer is storage
+            facts = self.declarations[buffer].facts
+            room = storage_bytes(storage, facts) - storage_bytes(buffer, facts)
+            self._within[buffer] = facts.within(start, room + 1)
+        return self._within[buffer]
 
     def _is_live(self, storage: Buffer, site: Site) -> bool:
         declared = self.declarations.get(storage)
@@ -245,6 +262,13 @@ class Accesses:
                 self._mention(expr.buffer, site)
             elif isinstance(expr, Call) and expr.callee is not Callee.INTRINSIC:
                 self._call(site, expr, under(guards))
+            elif (
+                isinstance(expr, Binary)
+                and expr.op in DIVISIONS
+                and expr.dtype.is_int
+                and not int_value(expr.b)
+            ):
+                self.divisions.append((site, expr, under(guards)))
         match stmt:
             case Store(mask=mask):
                 guards = () if mask is None else (mask,)
@@ -385,6 +409,12 @@ class Accesses:
                 self.all.append(
                     Access(site, node, buffer, place, place.indices(own), facts, (), writes, False)
                 )
+
+
+@lru_cache(maxsize=2)
+def accesses_of(func: PrimFunc) -> Accesses:
+    """Passes in a row often ask about the same function."""
+    return Accesses(func)
 
 
 def storage_bytes(storage: Buffer, facts: Facts) -> Linear:

@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 
 from tirc.analysis.access import WORLD, Access, Accesses
 from tirc.analysis.pairs import align, meeting, precedes, separates
+from tirc.arith import Facts
 from tirc.arith.algebra import evaluate
 from tirc.arith.sets import Instance
 from tirc.errors import Diagnostic, note
@@ -41,7 +42,7 @@ class Dependence(NamedTuple):
             element = describe_element(second, self.witness[1])
             head = f"iteration {after} {later} {element}, which iteration {before} {earlier}"
             tail = f"iteration {before} {earlier} it here"
-            if sizes := describe_sizes(second, self.witness[1]):
+            if sizes := describe_sizes(second.facts, self.witness[1]):
                 head += f" ({sizes})"
         if first.node is second.node:
             return (note(head, second.node.span),)
@@ -52,9 +53,9 @@ def describe_iteration(values: Iteration, loops: Iterable[For]) -> str:
     return ", ".join(f"{loop.var.name}={values[loop.var]}" for loop in loops if loop.var in values)
 
 
-def describe_sizes(access: Access, values: Iteration) -> str:
+def describe_sizes(facts: Facts, values: Iteration) -> str:
     """Such as "with n=2", or nothing if the function has no sizes."""
-    sizes = [f"{var.name}={value}" for var, value in values.items() if var in access.facts.sizes]
+    sizes = [f"{var.name}={value}" for var, value in values.items() if var in facts.sizes]
     return f"with {', '.join(sizes)}" if sizes else ""
 
 
@@ -94,7 +95,7 @@ def find_dependence(
     system.require(related(first, second))
     if system.is_empty():
         return None
-    point = system.first_point() if system.exact and a.definite and b.definite else None
+    point = system.first_point() if system.witnesses and a.definite and b.definite else None
     return Dependence(a, b, None if point is None else (first.values(point), second.values(point)))
 
 

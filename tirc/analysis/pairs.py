@@ -29,10 +29,10 @@ class Touch(NamedTuple):
 def align(accesses: Sequence[Access]) -> list[Touch]:
     """The accesses in coordinates where equal indices, and only those, mean the same memory."""
     first = accesses[0].place
-    if _is_one_to_one(first.frame, first.storage) and all(a.place.frame is first.frame for a in accesses):
-        # A view that is declared in a loop may move with it.
-        if not first.start.terms:
-            return _recover_dimensions([Touch(access.facts, access.indices) for access in accesses])
+    one_frame = all(access.place.frame is first.frame for access in accesses)
+    stays_put = not first.start.terms  # a view that is declared in a loop may move with it
+    if one_frame and stays_put and _is_one_to_one(first.frame, first.storage):
+        return _recover_dimensions([Touch(access.facts, access.indices) for access in accesses])
     unit = common_unit(accesses)
     return _recover_dimensions([Touch(facts, (at,)) for facts, at in (a.flat(unit) for a in accesses)])
 

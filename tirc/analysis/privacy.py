@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from tirc.analysis.access import Access, Accesses
 from tirc.analysis.dependence import Dependence, common_loops, in_order, runs_first, suspects
 from tirc.analysis.pairs import Touch, align, meeting, precedes
-from tirc.arith import Facts, Linear
+from tirc.arith import ONE, Facts, Linear
 from tirc.arith.linear import Formula, forms_in, vars_of
 from tirc.arith.sets import Instance, System, first_point, solve
-from tirc.ir import For, Var, While
+from tirc.ir import For, Var
 
 
 def plainly_disjoint(accesses: Accesses, loop: For, group: Sequence[Access]) -> bool:
@@ -27,15 +27,17 @@ def plainly_covered(accesses: Accesses, loop: For, group: Sequence[Access]) -> b
     if loop.var in accesses.synchronized:
         return False
     pairs = list(zip(group, align(group), strict=True))
-    writes = [(access, touch) for access, touch in pairs if _surely_writes(access)]
+    entry = accesses.loop_sites[loop.var].facts
+    writes = [(access, touch) for access, touch in pairs if _surely_writes(access, entry)]
     return all(
         access.writes or any(_covers(accesses, write, filled, access, touch) for write, filled in writes)
         for access, touch in pairs
     )
 
 
-def _surely_writes(access: Access) -> bool:
-    return access.writes and access.definite and access.facts.certain
+def _surely_writes(access: Access, entry: Facts) -> bool:
+    """Whether, in a loop with the facts `entry` before it, the guards alone say when `access` writes."""
+    return access.writes and access.definite and access.facts.doubts == entry.forget_memory().doubts
 
 
 def _covers(accesses: Accesses, write: Access, filled: Touch, read: Access, touch: Touch) -> bool:
@@ -71,7 +73,7 @@ def _filled_box(
     box = []
     for index in touch.indices:
         moving, start = index.split(lambda atom, _: not vars_of(atom) <= outside)
-        extent = Linear(1)
+        extent = ONE
         for atom, weight in sorted(moving.terms.items(), key=lambda term: abs(term[1])):
             if (
                 not isinstance(atom, Var)
@@ -79,9 +81,8 @@ def _filled_box(
                 or not reader.nonnegative(extent - abs(weight))
             ):
                 return None
-            if extent.terms or extent.constant > 1:  # an empty loop would leave the box half made
-                if not reader.nonnegative(extents[atom] - 1):
-                    return None
+            if extent != ONE and not reader.nonnegative(extents[atom] - 1):
+                return None  # an empty loop would leave no box at all
             domain = touch.facts.domains[atom]
             start += (domain.low if weight > 0 else domain.high) * weight
             extent += (extents.pop(atom) - 1) * abs(weight)
@@ -104,9 +105,12 @@ def carried_value(
     outside = accesses.loop_sites[around[0].var].facts.scope
     pairs = list(zip(group, align(group), strict=True))
     covering = (
-        [] if loop.var in accesses.synchronized else [pair for pair in pairs if _surely_writes(pair[0])]
+        []
+        if loop.var in accesses.synchronized
+        else [pair for pair in pairs if _surely_writes(pair[0], site.facts)]
     )
     unproved = None
+    conclusive = len(covering) == sum(access.writes for access in group)
     for read, touch in pairs:
         if read.writes or any(_covers(accesses, write, filled, read, touch) for write, filled in covering):
             continue
@@ -117,9 +121,9 @@ def carried_value(
                 found = _unless_rewritten(
                     system, (write, first), (read, second, touch), covering, site.facts.scope | {loop.var}
                 )
-                if found is not None and found.witness is not None:
+                if found is not None and found.witness is not None and conclusive:
                     return found
-                unproved = unproved or found
+                unproved = unproved or (found and Dependence(write, read))
     return unproved
 
 
@@ -134,14 +138,13 @@ def _unless_rewritten(
     (write, first), (read, second, touch) = source, target
     running = [var for var, domain in touch.facts.domains.items() if domain.full]
     reader = [second.name(var) for var in running]
-    covers, exact = [], system.exact and write.definite and read.definite
+    covers, exact = [], system.witnesses and write.definite and read.definite
     for other, filled in covering:
         cover, earlier, later = meeting(filled, touch, iteration)
         cover.require(in_order(other, earlier, read, later))
         if cover.exact:
             covers.append((cover, [later.name(var) for var in running]))
         exact &= cover.exact
-    exact &= not any(isinstance(stmt, While) for stmt in read.site.path)
 
     def exposed() -> Dependence | None:
         reads = system.to_set(reader)

@@ -53,7 +53,7 @@ def entry_facts(func: PrimFunc) -> Facts:
             facts = facts.size(var, low, declared("tir_var_upper_bound", var, high))
     for expr in layout:
         if expr.args:
-            facts = facts.assume(binary(">=", expr, 0))
+            facts = facts.assume(binary(">=", expr, 0), asserted=True)
     return facts
 
 
@@ -101,7 +101,7 @@ def facts_after(facts: Facts, stmt: Stmt, *, expand: bool = True) -> Facts:
         case Let(var, value):
             facts = facts.let(var, value, expand=expand)
         case Assert(condition):
-            facts = facts.assume(condition)
+            facts = facts.assume(condition, asserted=True)
         case Match():
             for var, value in window_bindings(stmt).items():
                 facts = facts.let(var, value, expand=expand, exact=True)

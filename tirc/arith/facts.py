@@ -6,6 +6,7 @@ A vector stands for any one of its lanes, and the variable `lane(n)` says which.
 from __future__ import annotations
 
 from functools import cache
+from operator import and_, or_, xor
 from typing import Final, Self
 
 from tirc.arith.algebra import Algebra
@@ -31,6 +32,7 @@ _LARGE: Final = 200
 #: Operations nested deeper than this, sums apart, are opaque.
 _DEEP: Final = 40
 _RING: Final = frozenset("+-*")
+_BITWISE: Final = {"&": and_, "|": or_, "^": xor}
 
 
 class _Lane(Var):
@@ -61,10 +63,10 @@ class Facts(Algebra):
 
     # Learning
 
-    def assume(self, condition: Expr, holds: bool = True) -> Self:
+    def assume(self, condition: Expr, holds: bool = True, *, asserted: bool = False) -> Self:
         facts = self.in_lanes(condition.dtype.lanes)
         formula = facts.formula(condition)
-        return facts.given(formula if holds else opposite(formula))
+        return facts.given(formula if holds else opposite(formula), asserted=asserted)
 
     def size(self, var: Var, low: int, high: int) -> Self:
         new = self.declare(var, Linear(low), Linear(high))
@@ -249,6 +251,8 @@ class Facts(Algebra):
             return self.extreme(op, a, b)
         if op in ("<<", ">>") and count is not None and 0 <= count < (expr.dtype.bits if wraps else 64):
             return a * 2**count if op == "<<" else self.divide(a, 2**count)
+        if op in _BITWISE and not a.terms and count is not None:
+            return Linear(_BITWISE[op](a.constant, count))
         if op == "&":
             return self._mask(expr, a, b, wraps)
         if op not in DIVISIONS:

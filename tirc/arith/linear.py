@@ -306,3 +306,7 @@ def tests_in(formula: Formula) -> list[Test]:
 
 def forms_in(formula: Formula) -> list[Linear]:
     return [test.form for test in tests_in(formula)]
+
+
+def is_volatile(formula: Formula) -> bool:
+    return any(form.volatile for form in forms_in(formula))

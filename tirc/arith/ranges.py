@@ -7,6 +7,7 @@ search that subtracts known inequalities and replaces variables by their symboli
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import filterfalse
 from math import gcd
 from typing import Final, NamedTuple, Self
 
@@ -25,7 +26,7 @@ from tirc.arith.linear import (
     Test,
     conjuncts,
     factors_of,
-    forms_in,
+    is_volatile,
     junction,
     opposite,
     vars_of,
@@ -59,8 +60,10 @@ class Ranges:
         self.domains: dict[Var, Domain] = {}
         #: Every condition on the way here.
         self.guards: tuple[Formula, ...] = ()
-        #: False once something that `guards` does not say decides whether this point is reached.
-        self.certain = True
+        #: What has been asserted. It holds, but does not decide whether this point is reached.
+        self.asserted: tuple[Formula, ...] = ()
+        #: How many things that `guards` do not say decide whether this point is reached.
+        self.doubts = 0
         self._inequalities: tuple[Linear, ...] = ()  # each is at least 0
         self._limits: dict[Atom, Interval] = {}
         self._intervals: dict[Atom, Interval] = {}
@@ -76,20 +79,24 @@ class Ranges:
     def declare(self, var: Var, low: Linear, high: Linear, step: int = 1, *, full: bool = True) -> Self:
         """Brings `var` into scope. A bound that depends on memory counts only for its interval."""
         least, most = self.lower(low), self.upper(high)
+        new = self._copy()
         if low.volatile or high.volatile:
             low, high, step, full = Linear(least), Linear(most), 1 if step > 0 else -1, False
-        new = self._copy()
+            new.doubts += 1
         new.domains = {**self.domains, var: Domain(low, high, step, full, len(self.domains) + 1)}
         new._limits = {**self._limits, var: (least, most)}
         if (room := high - low).terms:
             new._learn(room)
         return new
 
-    def given(self, formula: Formula) -> Self:
+    def given(self, formula: Formula, *, asserted: bool = False) -> Self:
         if formula is True:
             return self
         new = self._copy()
-        new.guards = (*self.guards, *conjuncts(formula))
+        if asserted:
+            new.asserted = (*self.asserted[-_INEQUALITIES_KEPT:], *conjuncts(formula))
+        else:
+            new.guards = (*self.guards, *conjuncts(formula))
         for test in conjuncts(formula):
             if isinstance(test, Test):
                 for form in new._implied(test):
@@ -98,16 +105,17 @@ class Ranges:
 
     def uncertain(self) -> Self:
         new = self._copy()
-        new.certain = False
+        new.doubts += 1
         return new
 
     def forget_memory(self) -> Self:
         """What still holds once memory has changed."""
-        lasting = tuple(guard for guard in self.guards if not any(form.volatile for form in forms_in(guard)))
-        if len(lasting) == len(self.guards):
+        if not any(map(is_volatile, self.guards + self.asserted)):
             return self
-        new = self.uncertain()
-        new.guards = lasting
+        new = self._copy()
+        new.guards = tuple(filterfalse(is_volatile, self.guards))
+        new.asserted = tuple(filterfalse(is_volatile, self.asserted))
+        new.doubts += len(self.guards) - len(new.guards)
         new._inequalities = tuple(form for form in self._inequalities if not form.volatile)
         new._limits = {atom: it for atom, it in self._limits.items() if not Linear.of(atom).volatile}
         return new
@@ -194,7 +202,7 @@ class Ranges:
         """`formula` without the parts that are decided. It is a bool if all of it is."""
         if isinstance(formula, bool):
             return formula
-        recent = self.guards[-_INEQUALITIES_KEPT:]
+        recent = self.guards[-_INEQUALITIES_KEPT:] + self.asserted
         if formula in recent or (recent and opposite(formula) in recent):
             return formula in recent
         if isinstance(formula, Junction):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
+from itertools import filterfalse
 from typing import TYPE_CHECKING, Final, TypeVar
 
 from tirc.arith.facts import Facts
@@ -22,6 +23,7 @@ from tirc.arith.linear import (
     Linear,
     Quotient,
     Test,
+    is_volatile,
     vars_of,
 )
 from tirc.ir import Var
@@ -47,7 +49,14 @@ class System:
         self.unknowns: list[str] = []
         self.constraints: list[str] = []
         self.exact = True
+        #: Whether the program surely gets to each instance.
+        self.reached = True
         self.common: dict[Atom, str] = {}
+
+    @property
+    def witnesses(self) -> bool:
+        """Whether each point is something that the program does."""
+        return self.exact and self.reached
 
     def unknown(self) -> str:
         self.unknowns.append(f"x{len(self.unknowns)}")
@@ -87,11 +96,11 @@ class Instance:
         self.system: Final = system
         self.facts: Final = facts
         self._own: dict[Atom, str] = {}
-        system.exact &= facts.certain
+        system.reached &= not facts.doubts
         for var, domain in facts.domains.items():
             if domain.full:  # the others matter only if a constraint mentions them
                 self.name(var)
-        for guard in facts.guards:
+        for guard in (*facts.guards, *filterfalse(is_volatile, facts.asserted)):
             system.require(self.condition(guard))
 
     def name(self, atom: Atom) -> str:
@@ -140,8 +149,6 @@ class Instance:
             case Choice(condition, then, otherwise):
                 return self._choice(name, condition, then, otherwise)
         self.system.exact = False
-        # What is known here about a common atom need not hold for the other instances' guards, but
-        # every instance is reached, so it holds for the system.
         least, most = self.facts.interval(atom)
         return f"{least} <= {name} <= {most}"
 

@@ -8,7 +8,7 @@ from typing import Final
 
 from tirc.errors import Span
 from tirc.ir.dtype import BOOL, FLOAT32, INT32, INT64, DType
-from tirc.ir.expr import Binary, Broadcast, Cast, Const, Expr, Not, Op
+from tirc.ir.expr import Binary, Broadcast, Cast, Const, Expr, Load, Not, Op, Ramp, Select, Shuffle
 
 TRUE: Final = Const(1, BOOL)
 FALSE: Final = Const(0, BOOL)
@@ -102,3 +102,32 @@ def negate(condition: Expr) -> Expr:
         case Binary(op, a, b) if op in _OPPOSITE and not a.dtype.is_float:
             return Binary(_OPPOSITE[op], a, b, condition.span)
     return Not(condition, condition.span)
+
+
+def widen(expr: Expr) -> Expr:
+    """An int64 whose value is what the scalar or vector `expr` means as an index."""
+    match expr:
+        case Cast(value) if expr.exact and value.dtype.is_int:
+            return widen(value)
+        case Select(condition, then, otherwise) if expr.exact:
+            return expr.with_args((condition, widen(then), widen(otherwise)))
+        case Binary() | Ramp() | Broadcast() if expr.exact:
+            return expr.with_args(tuple([widen(arg) for arg in expr.args]))
+    return cast(expr, INT64)
+
+
+def lane_of(expr: Expr, lane: int) -> Expr:
+    """One lane of `expr` as a scalar, which evaluates as little of the others as it can."""
+    match expr:
+        case _ if expr.dtype.lanes == 1:
+            return expr
+        case Broadcast(value):
+            return value
+        case Ramp(base, stride):
+            return binary("+", base, binary("*", stride, lane)) if lane else base
+        case Load(buffer, indices, mask) if buffer.dtype.lanes == 1:
+            load = Load(buffer, tuple([lane_of(index, lane) for index in indices]), None, expr.span)
+            return load if mask is None else Select(lane_of(mask, lane), load, cast(integer(0), load.dtype))
+        case Binary() | Not() | Cast() | Select():
+            return expr.with_args(tuple([lane_of(arg, lane) for arg in expr.args]))
+    return Shuffle((expr,), (lane,))

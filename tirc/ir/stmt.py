@@ -31,6 +31,13 @@ REDUCE: Final = "tirc.reduce"
 _T = TypeVar("_T")
 
 
+def is_hint(key: str) -> bool:
+    """Whether an annotation is one that may be dropped, unlike an unknown one."""
+    return key == REDUCE or key.startswith(
+        ("pragma_", "software_pipeline_", "meta_schedule.", "double_buffer_")
+    )
+
+
 @dataclass_transform(frozen_default=True, eq_default=False)
 def _node(cls: type[_T]) -> type[_T]:
     return dataclass(frozen=True, eq=False, repr=False)(cls)

@@ -65,6 +65,11 @@ def declared(stmt: Stmt) -> tuple[Var | Buffer, ...]:
     return ()
 
 
+def size(*roots: Expr) -> int:
+    """The number of nodes, written out."""
+    return sum(1 for _ in subexprs(*roots))
+
+
 def is_effect(expr: Expr) -> bool:
     """Whether this node, apart from its operands, is a call that may do more than give a value."""
     return isinstance(expr, Call) and not (expr.callee is Callee.INTRINSIC and expr.name in PURE)

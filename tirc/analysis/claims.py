@@ -1,0 +1,86 @@
+"""Whether a loop's iterations are as independent as its kind claims."""
+
+from __future__ import annotations
+
+from typing import Final, NamedTuple
+
+from tirc.analysis.access import Access, Accesses, is_thread
+from tirc.analysis.dependence import Dependence, carried_by, common_loops, shared_between_iterations
+from tirc.analysis.privacy import carried_value, plainly_covered
+from tirc.analysis.scope import may_jump
+from tirc.errors import Diagnostic
+from tirc.ir import Block, For, Jump, LoopKind, Stmt, While
+
+_CLAIMS: Final = {
+    LoopKind.PARALLEL: "run in parallel",
+    LoopKind.VECTORIZED: "be vectorized",
+    LoopKind.THREAD: "be bound to threads",
+}
+
+
+class Objection(NamedTuple):
+    """Why a claim is not proved. If it is `refuted`, the notes give a witness."""
+
+    message: str
+    notes: tuple[Diagnostic, ...]
+    refuted: bool
+
+
+def judge(accesses: Accesses, loop: For) -> Objection | None:
+    """None if the loop may run as its kind says, with its buffers declared where they are."""
+    name, doubt = loop.var.name, None
+    if ends_early(loop):
+        return Objection(f"loop {name} runs in order, because an iteration may end it", (), False)
+    for storage, group in shared_between_iterations(accesses, loop).items():
+        is_temporary = storage in accesses.declarations
+        if is_temporary and loop.thread and plainly_covered(accesses, loop, group):
+            continue
+        found = carried_by(accesses, loop, group, lambda a, b: _threads_cooperate(accesses, loop, a, b))
+        if found is not None and is_temporary and loop.var not in accesses.synchronized:
+            flow = carried_value(accesses, loop, group, len(accesses.loop_sites[loop.var].loops))
+            if flow is None and loop.thread is None:
+                reason = f"its iterations share {storage.name}, which is declared outside it"
+                doubt = doubt or Objection(f"loop {name} runs in order, because {reason}", (), False)
+            found = flow
+        if found is not None and found.witness is not None:
+            return Objection(f"loop {name} cannot {_CLAIMS[loop.kind]}", _explain(found, loop), True)
+        if found is not None:
+            message = f"loop {name} runs in order, because its iterations are not proved independent"
+            doubt = doubt or Objection(message, _explain(found, loop), False)
+    return doubt
+
+
+def ends_early(loop: For) -> bool:
+    """Whether a `break` or a `return` may cut `loop` short."""
+
+    def breaks(stmt: Stmt) -> bool:
+        if isinstance(stmt, Jump):
+            return stmt.kind == "break"
+        return not isinstance(stmt, For | While) and any(breaks(s) for body in stmt.bodies for s in body)
+
+    return may_jump((loop,)) or any(map(breaks, loop.body))
+
+
+def _explain(dependence: Dependence, loop: For) -> tuple[Diagnostic, ...]:
+    around = common_loops(dependence.first, dependence.second)
+    return dependence.notes(around[: [it.var for it in around].index(loop.var) + 1])
+
+
+def _threads_cooperate(accesses: Accesses, loop: For, a: Access, b: Access) -> bool:
+    """Whether a barrier stands between the accesses, or both belong to one reduction across threads."""
+    if not is_thread(loop):
+        return False
+    if a.site.barriers != b.site.barriers:
+        return True
+    if any(inner.var in accesses.synchronized for inner in common_loops(a, b) if inner.thread is None):
+        return True  # the pair may lie in different rounds, and the loop runs in order in any case
+    return _reduces_over(loop, a) and _reduces_over(loop, b)
+
+
+def _reduces_over(loop: For, access: Access) -> bool:
+    if any(loop.var in index.vars for index in access.indices):
+        return False
+    axes = (axis for stmt in access.site.path if isinstance(stmt, Block) for axis in stmt.axes)
+    return loop.reduces or any(
+        axis.kind == "reduce" and loop.var in access.facts.index(axis.value).vars for axis in axes
+    )

@@ -1,0 +1,44 @@
+"""Check what `parallel`, `vectorized` and `thread_binding` claim: that iterations are independent.
+
+A false claim is an error with a witness. A loop whose claim is neither proved nor refuted becomes
+serial, so every parallel or vectorized loop that is left may run in any order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from tirc.analysis.access import accesses_of
+from tirc.analysis.claims import Objection, judge
+from tirc.errors import TircError
+from tirc.ir import For, LoopKind, PrimFunc, Stmt, Var
+from tirc.ir.rewrite import map_statements, update
+from tirc.ir.walk import statements
+from tirc.passes.base import Context, Pass
+
+
+@dataclass(frozen=True)
+class CheckLoops(Pass):
+    """Refuse a false parallel, vectorized or thread loop, and make an unproved one serial."""
+
+    name = "check-loops"
+
+    def run(self, func: PrimFunc, context: Context) -> PrimFunc:
+        demoted: set[Var] = set()
+        for loop in statements(func.body):
+            if not isinstance(loop, For) or loop.kind in (LoopKind.SERIAL, LoopKind.UNROLLED):
+                continue
+            match judge(accesses_of(func), loop):
+                case Objection(message, notes, refuted=True):
+                    raise TircError(message, loop.span, notes=notes, hint="make it a serial loop, with range")
+                case Objection(message, notes):
+                    context.remark(loop.span, message, *notes)
+                    if loop.kind is not LoopKind.THREAD:  # those keep their meaning at barriers
+                        demoted.add(loop.var)
+
+        def demote(stmt: Stmt) -> Iterable[Stmt]:
+            is_demoted = isinstance(stmt, For) and stmt.var in demoted
+            return (replace(stmt, kind=LoopKind.SERIAL) if isinstance(stmt, For) and is_demoted else stmt,)
+
+        return update(func, body=map_statements(func.body, demote)) if demoted else func

@@ -1,0 +1,59 @@
+"""Write out each `T.unroll` loop.
+
+for i in T.unroll(2):             B[0] = A[0]
+    B[i] = A[i]           ->      B[1] = A[1]
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from tirc.analysis.scope import may_jump
+from tirc.arith import Facts
+from tirc.ir import Const, For, LoopKind, PrimFunc, Stmt
+from tirc.ir.build import binary, integer
+from tirc.ir.rewrite import clone, map_statements, update
+from tirc.ir.walk import statements
+from tirc.passes.base import Context, Pass
+
+
+@dataclass(frozen=True)
+class Unroll(Pass):
+    """Write out each T.unroll loop of constant extent.
+
+    limit: the most statements that one loop may become; a larger loop stays a loop.
+    """
+
+    name = "unroll"
+    limit: int = 4096
+
+    def run(self, func: PrimFunc, context: Context) -> PrimFunc:
+        def unroll(loop: Stmt) -> Iterable[Stmt]:
+            if not isinstance(loop, For) or loop.kind is not LoopKind.UNROLLED:
+                return (loop,)
+            room = (Facts().index(loop.stop) - Facts().index(loop.start)).value
+            if room is None or not loop.start.exact:
+                reason = "its extent is not a constant"
+            elif may_jump(loop.body):
+                reason = "an iteration may end early"
+            elif -(-room // loop.step) * sum(1 for _ in statements(loop.body)) > self.limit:
+                reason = f"it would become more than {self.limit} statements"
+            else:
+                return _copies(loop, range(0, room, loop.step))
+            context.remark(loop.span, f"loop {loop.var.name} is not unrolled: {reason}")
+            return (replace(loop, kind=LoopKind.SERIAL),)
+
+        return update(func, body=map_statements(func.body, unroll))
+
+
+def _copies(loop: For, offsets: range) -> Iterable[Stmt]:
+    start, dtype = loop.start, loop.var.dtype
+    values = (
+        Const(start.value + n, dtype) if isinstance(start, Const) else binary("+", start, n) for n in offsets
+    )
+    body = tuple(stmt for value in values for stmt in clone(loop.body, {loop.var: value}))
+    if not loop.reduces or not body:
+        return body
+    # The licence to reorder a sum stands on a loop, so one of a single iteration keeps it.
+    return (For(loop.var, integer(0, dtype), integer(1, dtype), body, attrs=loop.attrs, span=loop.span),)
