@@ -78,9 +78,9 @@ def odd(name: str, function: Real, reach: float, terms: dict[int, int]) -> Fit:
 def error_function(name: str, reach: float, terms: dict[int, int]) -> Fit:
     return Fit(
         name,
-        "erf(a) = 1 - (1 + v / 8) ** -8, v = a + a P(a)",
-        lambda a: 8 * (mp.erfc(a) ** -0.125 - 1) / a - 1,
-        lambda a: a * mp.erfc(a) ** 1.125 / mp.erf(a),
+        "erf(a) = 1 - (1 + v / 4) ** -4, v = a + a P(a)",
+        lambda a: 4 * (mp.erfc(a) ** -0.25 - 1) / a - 1,
+        lambda a: a * mp.erfc(a) ** 1.25 / mp.erf(a),
         (0, reach),
         terms,
     )
@@ -99,8 +99,8 @@ FITS = (
         (-0.3467, 0.3467),
         {32: 5, 64: 11},
     ),
-    error_function("ERF32", 4, {32: 9}),
-    error_function("ERF64", 6.1, {64: 24}),
+    error_function("ERF32", 4, {32: 11}),
+    error_function("ERF64", 6.1, {64: 26}),
     Fit(
         "LOG",
         "log(1 + f) = f + f f P(f)",

@@ -87,13 +87,12 @@ def sigmoid(ops: Ops, x: Value) -> Value:
 
 
 def erf(ops: Ops, x: Value) -> Value:
-    """w / (1 + w), where w = erf / erfc = (1 + v / 8)**8 - 1 for a polynomial v.
+    """w / (1 + w), where w = erf / erfc = (1 + v / 4)**4 - 1 for a polynomial v.
 
     One formula serves the whole range: errors in w fade as w grows, and the result never passes 1.
     """
     saturated, series = (4, tables.ERF32[32]) if ops.width == 32 else (6.1, tables.ERF64[64])
     a = ops.at_most(ops.abs(x), saturated)
-    w = ops.mad(a, ops.polynomial(a, series), a)
-    for factor in (1 / 16, 1 / 8, 1 / 4):
-        w = ops.mad(w * factor, w, w)
+    v = ops.mad(a, ops.polynomial(a, series), a)
+    w = ops.mad(v * v, ops.polynomial(v, (3 / 8, 1 / 16, 1 / 256)), v)
     return ops.copysign(w / (w + 1), x)

@@ -52,7 +52,7 @@ def log1p(ops: Ops, x: Value) -> Value:
 def _log_of_sum(ops: Ops, a: Value, excess: Value) -> Value:
     """log(a + sqrt(a * a ± 1)), given that sum's `excess` over 1, which may have overflowed for a huge a."""
     huge = a > 2.0**30
-    return log1p(ops, ops.select(huge, a, excess)) + ops.select(huge, ops.const(math.log(2)), 0)
+    return log1p(ops, ops.select(huge, a - 1, excess)) + ops.select(huge, ops.const(math.log(2)), 0)
 
 
 def asinh(ops: Ops, x: Value) -> Value:
