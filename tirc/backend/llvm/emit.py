@@ -144,6 +144,13 @@ class Value:
     def __invert__(self) -> Value:
         return self ^ -1
 
+    def min(self, other: Operand) -> Value:
+        """By signed comparison. Of floats, it is this value if either is NaN, and so is `max`."""
+        return _owner(self, other).select(self > other, other, self)
+
+    def max(self, other: Operand) -> Value:
+        return _owner(self, other).select(self < other, other, self)
+
     def like(self, number: Operand) -> Value:
         """`number` as a constant of this value's type. A value passes through."""
         return number if isinstance(number, Value) else const(self.type, number, self.owner)

@@ -47,7 +47,7 @@ def narrow(can: Abilities, x: Value, dtype: DType) -> Value:
         return ops.select(ops.is_nan(x), 0x7FC0, _round_off(bits, 16)).cast("trunc", I16)
     if can.f16c:
         return x.cast("fptrunc", F16).cast("bitcast", I16)
-    a = ops.at_most(ops.abs(x), 2.0**16)
+    a = ops.abs(x).min(2.0**16)
     # The last place of 0.5 is the least subnormal float16, so the addition does the rounding.
     subnormal = ops.bits(a + 0.5) - ops.bits(ops.const(0.5))
     magnitude = ops.select(a < 2.0**-14, subnormal, _round_off(ops.bits(a) - _REBIAS, 13))
@@ -89,7 +89,7 @@ def _to_integer(ops: Ops, x: Value, target: DType) -> Value:
         result = result.with_lanes(x.type.lanes)
         name = "fptosi.sat" if signed else "fptoui.sat"
         return ops.fn.intrinsic(name, result, x, overloads=[result, x.type])
-    x = ops.at_least(ops.select(ops.is_nan(x), 0, x), low) if signed else ops.select(x > 0, x, 0)
+    x = ops.select(ops.is_nan(x), 0, x).max(low) if signed else ops.select(x > 0, x, 0)
     if target.bits <= 16:
-        return ops.at_most(x, high).cast("fptosi", I32).cast("trunc", result)
+        return x.min(high).cast("fptosi", I32).cast("trunc", result)
     return ops.select(x >= float(high + 1), high, x.cast("fptosi" if signed else "fptoui", result))

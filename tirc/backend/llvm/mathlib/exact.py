@@ -59,18 +59,10 @@ def ldexp(ops: Ops, x: Value, n: Value) -> Value:
     return ops.select(ops.is_finite(e), ops.copysign(scaled, x), x)
 
 
-def _smaller(a: Value, b: Value | int) -> Value:
-    return a.fn.select(a < b, a, b)
-
-
-def _larger(a: Value, b: Value | int) -> Value:
-    return a.fn.select(a > b, a, b)
-
-
 def _unpack(ops: Ops, x: Value) -> tuple[Value, Value]:
     """The integers m and e, as i64, with |x| = m * 2**e units, where a unit is the least subnormal."""
     bits = ops.bits(ops.abs(x)).cast("zext", I64)
-    e = _larger(bits.lshr(ops.fraction_bits) - 1, 0)
+    e = (bits.lshr(ops.fraction_bits) - 1).max(0)
     return bits - (e << ops.fraction_bits), e
 
 
@@ -96,7 +88,7 @@ def _long_division(ops: Ops, a: Value, b: Value) -> list[Value]:
     fn.branch(body)
     fn.block = body
     digits, remaining = fn.phi(I64, (a_digits, before)), fn.phi(I64, (distance, before))
-    step = _smaller(remaining, 63 - ops.fraction_bits)
+    step = remaining.min(63 - ops.fraction_bits)
     rest = fn.op("urem", digits << step, b_digits)
     digits.add(rest, body)
     remaining.add(remaining - step, body)
@@ -144,12 +136,12 @@ def _integer_fma(ops: Ops, a: Value, b: Value, c: Value) -> Value:
 
     def align(digits: Value, exponent: Value, top: int) -> tuple[Value, Value]:
         zeros = fn.intrinsic("ctlz", long, digits, fn.const(I1, 0))
-        shift = _larger(zeros - (127 - top), 0)
+        shift = (zeros - (127 - top)).max(0)
         return digits << shift, exponent - shift.cast("trunc", I64)
 
     def drop(digits: Value, count: Value) -> Value:
         """Shift right, setting the last bit if any other is lost."""
-        count = _smaller(count, 127).cast("zext", long)
+        count = count.min(127).cast("zext", long)
         kept = digits.lshr(count)
         return kept | (kept << count).ne(digits).cast("zext", long)
 
@@ -161,17 +153,17 @@ def _integer_fma(ops: Ops, a: Value, b: Value, c: Value) -> Value:
         align(product, a_exponent + b_exponent - 1074, 125),
         align(c_digits.cast("zext", long), c_exponent, 125),
     )
-    exponent = _larger(terms[0][1], terms[1][1])
+    exponent = terms[0][1].max(terms[1][1])
     product, addend = (drop(digits, exponent - own) for digits, own in terms)
     sign = ops.bits(a) ^ ops.bits(b)
     total = fn.select((sign ^ ops.bits(c)) < 0, product - addend, product + addend)
     sign = fn.select(total < 0, ~sign, sign)
 
     digits, exponent = align(fn.select(total < 0, -total, total), exponent, 126)
-    excess = _larger(-exponent, 127 - 53)
+    excess = (-exponent).max(127 - 53)
     guarded = drop(digits, excess - 2).cast("trunc", I64)
     rounded = (guarded + 1 + (guarded.lshr(2) & 1)).lshr(2)
     infinity = 2047 << 52
-    bits = (_smaller(exponent + excess, 2046) << 52) + rounded
+    bits = ((exponent + excess).min(2046) << 52) + rounded
     bits = fn.select(fn.compare("ult", bits, infinity), bits, infinity)
     return fn.select(total.eq(0), 0, ops.flip_sign(ops.from_bits(bits), sign))

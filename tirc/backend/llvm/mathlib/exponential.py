@@ -21,7 +21,7 @@ def _unbounded(ops: Ops, x: Value, step: Sequence[float], series: Sequence[float
 
 def _bounded(ops: Ops, x: Value, step: Sequence[float], series: Sequence[float]) -> Value:
     limit = 2 * ops.bias * sum(step)
-    return ops.flush_below(x, -limit, lambda x: _unbounded(ops, ops.at_most(x, limit), step, series))
+    return ops.flush_below(x, -limit, lambda x: _unbounded(ops, x.min(limit), step, series))
 
 
 def exp(ops: Ops, x: Value) -> Value:
@@ -53,7 +53,7 @@ def _expm1(ops: Ops, x: Value) -> Value:
 
 def _half_exp(ops: Ops, a: Value) -> Value:
     """e**a / 2 for a >= 0, which is finite for a little longer than e**a."""
-    return _unbounded(ops, ops.at_most(a, ops.bias), tables.LN2[ops.width], tables.EXP[ops.width], shift=-1)
+    return _unbounded(ops, a.min(ops.bias), tables.LN2[ops.width], tables.EXP[ops.width], shift=-1)
 
 
 #: From here on, e**-a is lost beside e**a.
@@ -61,14 +61,14 @@ _ONE_SIDED = 20
 
 
 def tanh(ops: Ops, x: Value) -> Value:
-    a = ops.at_most(ops.abs(x), _ONE_SIDED)
+    a = ops.abs(x).min(_ONE_SIDED)
     grown = _expm1(ops, a + a)
     return ops.copysign(grown / (grown + 2), x)
 
 
 def sinh(ops: Ops, x: Value) -> Value:
     a = ops.abs(x)
-    grown = _expm1(ops, ops.at_most(a, _ONE_SIDED))
+    grown = _expm1(ops, a.min(_ONE_SIDED))
     return ops.copysign(ops.select(a > _ONE_SIDED, _half_exp(ops, a), (grown + grown / (grown + 1)) * 0.5), x)
 
 
@@ -92,7 +92,7 @@ def erf(ops: Ops, x: Value) -> Value:
     One formula serves the whole range: errors in w fade as w grows, and the result never passes 1.
     """
     saturated, series = (4, tables.ERF32[32]) if ops.width == 32 else (6.1, tables.ERF64[64])
-    a = ops.at_most(ops.abs(x), saturated)
+    a = ops.abs(x).min(saturated)
     v = ops.mad(a, ops.polynomial(a, series), a)
     w = ops.mad(v * v, ops.polynomial(v, (3 / 8, 1 / 16, 1 / 256)), v)
     return ops.copysign(w / (w + 1), x)

@@ -96,15 +96,8 @@ class Ops:
     def is_finite(self, x: Value) -> Value:
         return self.abs(x) < math.inf
 
-    def at_most(self, x: Value, limit: float) -> Value:
-        """NaN stays NaN, as in `at_least` and `clamp`."""
-        return self.select(x > limit, limit, x)
-
-    def at_least(self, x: Value, limit: float) -> Value:
-        return self.select(x < limit, limit, x)
-
     def clamp(self, x: Value, limit: float) -> Value:
-        return self.at_most(self.at_least(x, -limit), limit)
+        return x.max(-limit).min(limit)
 
     def mad(self, a: Value, b: Operand, c: Operand) -> Value:
         """a * b + c, fused if the target can."""
@@ -163,7 +156,7 @@ class Ops:
         That zero comes from a zero factor or a mask, never from an underflow, which is slow on many CPUs.
         """
         if not self._avx512:
-            return function(self.at_least(x, limit))
+            return function(x.max(limit))
         return self.select(x < limit, 0, function(x))
 
     def split(self, x: Value) -> tuple[Value, Value]:
