@@ -127,7 +127,7 @@ REFERENCES = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "round": np.rint,
     "nearbyint": np.rint,
-    "ldexp": lambda x, n: np.ldexp(x, np.nan_to_num(n).clip(-5000, 5000).astype("int32")),
+    "ldexp": lambda x, n: np.where(n != n, n, np.ldexp(x, n.clip(-5000, 5000).astype("int32"))),
 }
 
 
@@ -278,13 +278,21 @@ def test_constant_powers(exponent):
 
 
 @pytest.mark.parametrize("type", FLOATS)
-def test_minimum_and_maximum_propagate_nan(type):
+@pytest.mark.parametrize("name", ["minimum", "maximum"])
+@pytest.mark.parametrize("constant", [None, 0.0, -0.0, 6.0, math.nan])
+def test_minimum_and_maximum_propagate_nan_and_order_zeros(type, name, constant):
     (a, b), _ = cases("copysign", type)
-    for method, a_wins in ((Math.minimum, a <= b), (Math.maximum, a >= b)):
-        run = native(
-            Target.host(), [type] * 2, type, 4, lambda m, a, b, method=method: method(m, dtype(type), a, b)
-        )
-        assert_same(run(a, b), np.where(a_wins | (a != a), a, b), a, b)
+    b = b if constant is None else np.full_like(b, constant)
+    literal = int(b.view("uint16")[0]) if b.itemsize == 2 else constant
+
+    def body(library, x, y):
+        if constant is not None:
+            y = x.fn.splat(x.fn.const(x.type.scalar, literal), x.type.lanes)
+        return getattr(library, name)(dtype(type), y, x)
+
+    a_is_less = np.where(a == b, np.signbit(a), a < b)
+    want = np.where((a != a) | (b == b) & (a_is_less == (name == "minimum")), a, b)
+    assert_same(native(Target.host(), [type] * 2, type, 4, body)(a, b), want, a, b)
 
 
 @cache

@@ -117,6 +117,10 @@ class Value:
         assert self.owner is not None, f"{self} belongs to no function: make it with Function.const"
         return self.owner
 
+    @property
+    def is_constant(self) -> bool:
+        return not self.text.startswith("%")
+
     __add__ = _operator("add", "fadd")
     __radd__ = _operator("add", "fadd", swap=True)
     __sub__ = _operator("sub", "fsub")
@@ -331,6 +335,8 @@ class Function:
     def splat(self, scalar: Value, lanes: int) -> Value:
         if lanes == 1:
             return scalar
+        if scalar.is_constant:
+            return Value(scalar.type.with_lanes(lanes), f"splat ({scalar})", self)
         return self.shuffle(self.insert(self.poison(scalar.type.with_lanes(lanes)), scalar, 0), [0] * lanes)
 
     def alloca(self, type: Type, count: int = 1, align: int | None = None) -> Value:

@@ -78,11 +78,11 @@ class Math:
         return self.narrow(logarithm.constant_pow(self._ops(x), x, exponent), dtype)
 
     def minimum(self, dtype: DType, a: Value, b: Value) -> Value:
-        """NaN if either is NaN, and `a` if they are equal. A constant is cheapest as `b`."""
-        return self._prefer("olt", dtype, a, b)
+        """NaN if either is NaN, and -0 is less than 0."""
+        return self._extreme("minimum", dtype, a, b)
 
     def maximum(self, dtype: DType, a: Value, b: Value) -> Value:
-        return self._prefer("ogt", dtype, a, b)
+        return self._extreme("maximum", dtype, a, b)
 
     def isnan(self, dtype: DType, x: Value) -> Value:
         return x.fn.compare("uno", self.widen(x, dtype), 0)
@@ -103,10 +103,22 @@ class Math:
         assert x.type.scalar in (F32, F64), x
         return Ops(x.fn, x.type, self.abilities)
 
-    def _prefer(self, predicate: str, dtype: DType, a: Value, b: Value) -> Value:
-        fn = a.fn
-        better = fn.compare(predicate, self.widen(b, dtype), self.widen(a, dtype))
-        return fn.select(self.isnan(dtype, b), b, fn.select(better, b, a))
+    def _extreme(self, name: str, dtype: DType, a: Value, b: Value) -> Value:
+        if a.is_constant:
+            a, b = b, a
+        x, y = self.widen(a, dtype), self.widen(b, dtype)
+        ops = self._ops(x)
+        if name == "maximum" and b.text == a.like(0).text:
+            return ops.select(x <= 0, b, a)
+        if dtype.bits > 16 and (b.is_constant or not self.abilities.x86):
+            return ops.builtin(name, a, b)
+        # The two orders agree, except on a NaN or on two zeros, where each gives its first operand.
+        a_wins, b_wins = (x > y, y > x) if name == "maximum" else (x < y, y < x)
+        integer, sign = int_type(dtype.bits), 1 << dtype.bits - 1
+        one = ops.select(b_wins, b, a).cast("bitcast", integer)
+        other = ops.select(a_wins, a, b).cast("bitcast", integer)
+        merged = (one | other) ^ ((one ^ other) & sign) if name == "maximum" else one | other
+        return merged.cast("bitcast", a.type)
 
     def _next_after(self, dtype: DType, x: Value, toward: Value) -> Value:
         """Neighbouring floats of one sign have neighbouring bits."""

@@ -52,11 +52,11 @@ def _length(ops: Ops, a: Value, b: Value) -> Value:
 
 
 def ldexp(ops: Ops, x: Value, n: Value) -> Value:
-    """The exponent becomes an integer as in a cast: truncated, with NaN as 0."""
+    """The exponent is a float, and is truncated."""
     m, e = ops.split(ops.abs(x))
-    total = ops.clamp(e + ops.select(ops.is_nan(n), 0, trunc(ops, n)), 2 * ops.bias)
+    total = ops.clamp(e + trunc(ops, n), 2 * ops.bias)
     scaled = ops.scale(m, total + (ops.rounder + 2 * ops.bias))
-    return ops.select(ops.is_finite(e), ops.copysign(scaled, x), x)
+    return ops.select(ops.is_nan(n), n, ops.select(ops.is_finite(e), ops.copysign(scaled, x), x))
 
 
 def _unpack(ops: Ops, x: Value) -> tuple[Value, Value]:
