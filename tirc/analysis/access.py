@@ -164,7 +164,7 @@ def is_shared(buffer: Buffer) -> bool:
 class Accesses:
     """The accesses of one function, in program order: a statement's reads come before its write."""
 
-    def __init__(self, func: PrimFunc) -> None:
+    def __init__(self, func: PrimFunc, entry: Facts | None = None) -> None:
         self.all: list[Access] = []
         self.of: dict[Buffer, list[Access]] = {}  # by storage
         self.places: dict[Buffer, Place] = {}
@@ -186,7 +186,7 @@ class Accesses:
         self._order = self._barriers = 0
         self._jumps = any(isinstance(stmt, Jump) for stmt in statements(func.body))
 
-        facts = entry_facts(func)
+        facts = entry or entry_facts(func)
         for buffer in (WORLD, *func.buffers):
             self.places[buffer] = Place(buffer, buffer, (), ZERO)
         self._visit(func.body, (), (), facts)

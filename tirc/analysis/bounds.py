@@ -16,20 +16,20 @@ from tirc.ir.build import binary, widen
 
 
 class Limit(NamedTuple):
-    """The demand that `0 <= index < extent`, in dimension `dimension` of `buffer`.
+    """The demand that `start <= value < extent`, in dimension `dimension` of `buffer`.
 
     A dimension of None is the whole of a storage, as a view of it counts elements.
     """
 
     buffer: Buffer
     dimension: int | None
-    index: Expr
+    value: Expr
     extent: Expr
     start: Expr | int = 0
 
     @property
     def conditions(self) -> tuple[Expr, Expr]:
-        return binary("<=", self.start, self.index), binary("<", self.index, self.extent)
+        return binary("<=", self.start, self.value), binary("<", self.value, self.extent)
 
 
 def limits(accesses: Accesses, access: Access) -> Iterator[Limit]:

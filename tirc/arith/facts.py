@@ -251,10 +251,8 @@ class Facts(Algebra):
             return self.extreme(op, a, b)
         if op in ("<<", ">>") and count is not None and 0 <= count < (expr.dtype.bits if wraps else 64):
             return a * 2**count if op == "<<" else self.divide(a, 2**count)
-        if op in _BITWISE and not a.terms and count is not None:
-            return Linear(_BITWISE[op](a.constant, count))
-        if op == "&":
-            return self._mask(expr, a, b, wraps)
+        if op in _BITWISE:
+            return self._bitwise(expr, a, b, wraps)
         if op not in DIVISIONS:
             return self._opaque(expr, wraps)
         sign = 1 if self.nonnegative(b - 1) else -1 if self.nonnegative(-b - 1) else 0
@@ -271,12 +269,17 @@ class Facts(Algebra):
         quotient = up if rising is False else Linear.of(Choice(rising, down[0], up))
         return quotient if op == "/" else (a - quotient * b) * sign
 
-    def _mask(self, expr: Expr, a: Linear, b: Linear, wraps: bool) -> Linear:
-        for kept, mask in (a, b), (b, a):
+    def _bitwise(self, expr: Binary, a: Linear, b: Linear, wraps: bool) -> Linear:
+        if not a.terms and not b.terms:
+            return Linear(_BITWISE[expr.op](a.constant, b.constant))
+        for kept, mask in ((a, b), (b, a)) if expr.op == "&" else ():
             if not mask.terms and mask.constant >= 0 and not mask.constant & (mask.constant + 1):
                 return self.modulo(kept, mask.constant + 1)
-        limits = [self.upper(side) for side in (a, b) if self.nonnegative(side)]
-        return self._opaque(expr, wraps, (0, min(limits)) if limits else None)
+        ranges = self.bounds(a), self.bounds(b)
+        if expr.op == "&" and (highs := [high for low, high in ranges if low >= 0]):
+            return self._opaque(expr, wraps, (0, min(highs)))
+        reach = 1 << max((~end if end < 0 else end).bit_length() for ends in ranges for end in ends)
+        return self._opaque(expr, wraps, (0 if min(ranges)[0] >= 0 else -reach, reach - 1))
 
     def _opaque(self, expr: Expr, wraps: bool, interval: Interval | None = None) -> Linear:
         dtype = expr.dtype if wraps or expr.dtype.is_bool else INT64

@@ -37,7 +37,7 @@ Interval = tuple[int, int]
 
 _SEARCH_STEPS: Final = 48
 _INEQUALITIES_KEPT: Final = 24
-_UNREACHABLE_GOAL: Final = 1 << 512
+_HUGE: Final = 1 << 1024
 
 
 class Domain(NamedTuple):
@@ -154,8 +154,9 @@ class Ranges:
         if isinstance(atom, Var):
             return self._limits.get(atom) or atom.dtype.limits
         if atom not in self._intervals:
+            # The search for the atom's interval may come back to the atom, through an inequality.
+            self._intervals[atom] = least, most = self._limits.get(atom, (-_HUGE, _HUGE))
             low, high = self._compound_interval(atom)
-            least, most = self._limits.get(atom, (low, high))
             self._intervals[atom] = max(low, least), min(high, most)
         return self._intervals[atom]
 
@@ -181,7 +182,7 @@ class Ranges:
         assert isinstance(atom, Opaque)
         return atom.low, atom.high
 
-    def lower(self, form: Linear, goal: int = _UNREACHABLE_GOAL) -> int:
+    def lower(self, form: Linear, goal: int = _HUGE) -> int:
         """A lower bound. The search for a better one ends at `goal`."""
         return self._search(form, goal, self._inequalities, iter(range(_SEARCH_STEPS)))
 

@@ -219,6 +219,10 @@ class Rewriter:
 
 
 class _Cloner(Rewriter):
+    def header(self, stmt: Stmt) -> Stmt:
+        stmt = super().header(stmt)
+        return replace(stmt, identity=object()) if isinstance(stmt, Block) else stmt
+
     def bind(self, var: Var) -> Var:
         self.values[var] = new = var.fresh()
         return new

@@ -9,7 +9,7 @@ Statements are equal only to themselves; `tirc.ir.equal` compares structure.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Final, Literal, NamedTuple, TypeAlias, TypeVar, dataclass_transform
 
@@ -297,6 +297,8 @@ class Block(Nest):
     writes: tuple[Region, ...] | None = None
     attrs: Attrs = ()
     span: Span | None = None
+    #: Follows the block through rewrites, as a variable does a loop. Like the span, it is not structure.
+    identity: object = field(default_factory=object)
 
     @property
     def exprs(self) -> tuple[Expr, ...]:

@@ -65,7 +65,7 @@ def _proved(access: Access, limit: Limit, condition: Expr) -> bool:
     verdict = check(facts, facts.formula(condition))
     if isinstance(verdict, bool):
         return verdict
-    index, extent = (evaluate(facts.index(expr), verdict) for expr in (limit.index, limit.extent))
+    index, extent = (evaluate(facts.index(expr), verdict) for expr in (limit.value, limit.extent))
     if limit.dimension is None:
         detail = f"element {index} of the view lies outside {limit.buffer.name}"
     else:
@@ -92,7 +92,7 @@ def _when(site: Site, facts: Facts, witness: Iteration) -> str:
 def _message(access: Access, limit: Limit) -> str:
     if limit.dimension is None:
         return f"{access.buffer.name} is out of bounds: it reaches outside {limit.buffer.name}"
-    return f"{limit.buffer.name} is out of bounds: {limit.index} is outside range({limit.extent})"
+    return f"{limit.buffer.name} is out of bounds: {limit.value} is outside range({limit.extent})"
 
 
 def _is_asserted(facts: Facts, condition: Expr) -> bool:

@@ -84,7 +84,8 @@ class _Unwindow(ScopedRewriter):
             self.values[var] = cast(simplify_index(value, self.facts), var.dtype)
         for declared, actual in window_layout(match):
             same = simplify_value(binary("==", self.expr(declared), actual), self.facts)
-            message = f"{match.buffer.name} declares {declared} where its source has {simplify_index(actual, self.facts)}"
+            actual = simplify_index(actual, self.facts)
+            message = f"{match.buffer.name} declares {declared} where its source has {actual}"
             if truth(same) is False:
                 raise TircError(
                     message, match.span, hint="a window takes its shape and strides from its source"

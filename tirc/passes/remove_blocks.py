@@ -1,9 +1,9 @@
 """Replace each block by its body, with its axes put in and its `T.where` as a condition.
 
-    for i, k in T.grid(8, 64):                        for i in range(8):
-        with T.sblock("sum"):                             for k in T.serial(64, annotations={"tirc.reduce": 1}):
-            vi, vk = T.axis.remap("SR", [i, k])    ->         S[i] = S[i] + A[i, k]
-            S[vi] = S[vi] + A[vi, vk]
+    for k in range(64):                      for k in T.serial(64, annotations={"tirc.reduce": 1}):
+        with T.sblock("sum"):          ->        S[()] = S[()] + A[k]
+            vk = T.axis.reduce(64, k)
+            S[()] = S[()] + A[vk]
 
 A loop that ran over a reduce axis is marked, since that licenses the reordering of its sums.
 """

@@ -135,7 +135,8 @@ class _Splitter(ScopedRewriter):
         inside = facts_inside(self.facts, loop)
         condition = to_condition(junction("and", map(Test, _strongest(steady, inside))), inside)
         fast = self.parts(replace(loop, body=(If(condition, loop.body, (), loop.span),)))
-        assert isinstance(fast, For) and isinstance(choice := fast.body[0], If)
+        (choice,) = fast.bodies[0]
+        assert isinstance(fast, For) and isinstance(choice, If)
         return replace(fast, body=(replace(choice, otherwise=clone(loop.body)),))
 
 
@@ -220,13 +221,12 @@ def _steady_state(loop: For, facts: Facts) -> list[Linear]:
     low, high = _ends(inside, loop.var, typical := _typical_point(inside))
     if high - low < 2:
         return []
-    picks = {low + (high - low) * n * 7 % (high - low + 1) for n in range(_SAMPLES)}
-    picks = (
-        set(range(low, high + 1))
-        if high - low < _SAMPLES
-        else picks | {low + (high - low) * n // _SAMPLES for n in range(_SAMPLES)}
-    )
-    steady, holding = [], picks
+    # Samples step by the golden ratio, so that they do not fall in with a fused loop's period.
+    count = high - low + 1
+    picks = {low + int(n * 0.618034 % 1 * count) for n in range(_SAMPLES)}
+    picks = set(range(low, high + 1)) if count <= _SAMPLES else picks
+    steady: list[Linear] = []
+    holding = picks
     for form in forms:
         still = {at for at in holding if (evaluate(form, typical | {loop.var: at}) or 0) >= 0}
         if 2 * len(still) >= len(picks):

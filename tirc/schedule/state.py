@@ -1,0 +1,160 @@
+"""A schedule in progress: the module as the steps so far have left it, and those steps.
+
+A step is a function whose first parameter is the `Schedule`, and whose others are TVM's. It checks,
+and then assigns `sch.func`. If it raises, the schedule is as it was.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import wraps
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
+
+from tirc.analysis.access import Accesses, accesses_of
+from tirc.errors import Diagnostic, Span, TircError
+from tirc.ir import Block, For, Module, PrimFunc, Stmt, Var
+from tirc.ir.rewrite import deep
+from tirc.ir.walk import expressions, is_effect
+from tirc.schedule.tree import Cursor, cursors
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+@dataclass(frozen=True)
+class LoopRef:
+    """Names a loop for as long as its variable lasts."""
+
+    var: Var
+
+
+@dataclass(frozen=True)
+class BlockRef:
+    """Names a block for as long as its `identity` lasts. An identity of None is the function's root."""
+
+    identity: object
+    name: str
+
+    @staticmethod
+    def of(block: Block) -> BlockRef:
+        return BlockRef(block.identity, block.name)
+
+
+ROOT = BlockRef(None, "root")
+
+
+class Applied(NamedTuple):
+    """A step that was taken."""
+
+    name: str
+    args: tuple[object, ...]
+    keywords: dict[str, object]
+    result: object
+
+
+class Schedule:
+    def __init__(self, module: Module, func: str | None = None, *, strict_float: bool = False) -> None:
+        self._module = module
+        #: The function that steps work on.
+        self.func: PrimFunc = module.entry(func)
+        self.strict_float = strict_float
+        self.trace: list[Applied] = []
+        self.remarks: list[Diagnostic] = []
+        self._depth = 0
+        self._index: tuple[PrimFunc | None, dict[object, Cursor[Stmt]]] = None, {}
+
+    @property
+    def module(self) -> Module:
+        functions = tuple(self.func if it.name == self.func.name else it for it in self._module.functions)
+        if functions != self._module.functions:
+            self._module = replace(self._module, functions=functions)
+        return self._module
+
+    def focus(self, name: str) -> None:
+        """Makes the function `name` the one that steps work on."""
+        self.func = self.module.entry(name)
+
+    def remark(self, span: Span | None, message: str) -> None:
+        self.remarks.append(Diagnostic("remark", message, span))
+
+    def loop(self, ref: LoopRef) -> Cursor[For]:
+        if (cursor := self._lookup(ref.var)) is None:
+            hint = "use the loops that the step returned, or call get_loops again"
+            raise TircError(f"loop {ref.var.name} no longer exists: an earlier step replaced it", hint=hint)
+        return cursor  # type: ignore[return-value]
+
+    def block(self, ref: BlockRef | str) -> Cursor[Block]:
+        """The block that `ref` names, which may not be the implicit root."""
+        ref = self.named(ref) if isinstance(ref, str) else ref
+        if ref.identity is None:
+            raise TircError("this step cannot take the root block")
+        if (cursor := self._lookup(ref.identity)) is None:
+            raise TircError(f"block {ref.name} no longer exists: an earlier step removed it")
+        return cursor  # type: ignore[return-value]
+
+    def named(self, name: str) -> BlockRef:
+        blocks = [it.stmt for it in self._cursors().values() if isinstance(it.stmt, Block)]
+        found = [block for block in blocks if block.name == name]
+        if name == "root" and (not found or self.func.body[-1] is found[0]):
+            return ROOT
+        if len(found) == 1:
+            return BlockRef.of(found[0])
+        if found:
+            notes = [Diagnostic("note", "one is here", block.span) for block in found]
+            hint = "rename them, or pick one from get_child_blocks"
+            raise TircError(f"{len(found)} blocks are called {name}", notes=notes, hint=hint)
+        names = ", ".join(dict.fromkeys(["root", *(block.name for block in blocks if block.name)]))
+        raise TircError(f"{self.func.name} has no block called {name}", hint=f"its blocks are {names}")
+
+    def accesses(self, *around: Cursor[Stmt]) -> Accesses:
+        """The function's accesses. Given cursors, it may leave out other nests, which saves their time."""
+        if not around:
+            return accesses_of(self.func)
+        wanted = {cursor.path[0].position for cursor in around}
+        body = tuple(
+            stmt
+            for position, stmt in enumerate(self.func.body)
+            if position in wanted or not stmt.bodies or any(map(is_effect, expressions((stmt,))))
+        )
+        return (
+            accesses_of(self.func)
+            if len(body) == len(self.func.body)
+            else Accesses(replace(self.func, body=body))
+        )
+
+    def _lookup(self, key: object) -> Cursor[Stmt] | None:
+        return self._cursors().get(key)
+
+    def _cursors(self) -> dict[object, Cursor[Stmt]]:
+        if self._index[0] is not self.func:
+            found = (cursor for cursor in cursors(self.func) if isinstance(cursor.stmt, For | Block))
+            self._index = self.func, {_key(cursor.stmt): cursor for cursor in found}
+        return self._index[1]
+
+
+def _key(stmt: Stmt) -> object:
+    assert isinstance(stmt, For | Block)
+    return stmt.var if isinstance(stmt, For) else stmt.identity
+
+
+def step(function: Callable[Concatenate[Schedule, _P], _R]) -> Callable[Concatenate[Schedule, _P], _R]:
+    """Makes `function` a step: all or nothing, and recorded unless another step called it."""
+
+    @wraps(function)
+    def apply(sch: Schedule, /, *args: _P.args, **keywords: _P.kwargs) -> _R:
+        module, func = sch._module, sch.func
+        sch._depth += 1
+        try:
+            with deep:
+                result = function(sch, *args, **keywords)
+        except TircError:
+            sch._module, sch.func = module, func
+            raise
+        finally:
+            sch._depth -= 1
+        if not sch._depth:
+            sch.trace.append(Applied(function.__name__, args, keywords, result))
+        return result
+
+    return apply
