@@ -1,0 +1,40 @@
+"""Native code through LLVM.
+
+`program.generate` turns a lowered module into LLVM IR with one plain C function, `machine` turns that
+into machine code for a `Target`, and `compile_native` loads it behind a stub that Python can call.
+Importing this package, to name a target, loads neither LLVM nor NumPy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from tirc.backend.llvm.target import Target
+from tirc.ir import Module
+
+if TYPE_CHECKING:
+    from tirc.backend.shim import Externs
+
+__all__ = ["Target", "compile_native"]
+
+
+def compile_native(
+    module: Module,
+    entry: str | None = None,
+    *,
+    target: Target | None = None,
+    threads: int = 1,
+    externs: Externs | None = None,
+    strict_float: bool = False,
+    opt: int = 2,
+) -> Callable[..., object]:
+    """A function of arrays and scalars in parameter order. It writes in place, and gives the result."""
+    from tirc.backend.llvm import jit, pool
+    from tirc.backend.llvm.unit import Options
+    from tirc.backend.shim import Externs
+
+    workers = min(max(threads, 1), pool.MAX_THREADS)
+    return jit.load(
+        module, entry, Options(target or Target.host(), workers, strict_float, opt, externs or Externs())
+    )

@@ -1,0 +1,133 @@
+"""One LLVM function under construction: what is in scope, its temporaries, and its one way out.
+
+Such a function returns a status as an i64: 0, or the number of a failure. Every return passes through
+one block, which gives the heap blocks back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Final
+
+from tirc.arith import Facts
+from tirc.backend.llvm.emit import I1, I8, I64, VOID, Function, Value, const
+from tirc.backend.llvm.memory import SLACK, Memory
+from tirc.backend.llvm.operators import memory_type, resize
+from tirc.backend.llvm.unit import Unit
+from tirc.backend.llvm.workspace import Slot
+from tirc.backend.shim import Site
+from tirc.errors import Diagnostic, Span
+from tirc.ir import Buffer, Expr, Var
+
+#: A temporary goes on the stack if it is this small and the frame has room, or if it is one register.
+_STACK_EACH: Final = 2048
+_STACK_TOTAL: Final = 16384
+_REGISTER: Final = 64
+_ALIGN: Final = 64
+_MAX_BYTES: Final = 1 << 61
+
+
+class Frame:
+    """`worker` is the pool's number for the running thread."""
+
+    def __init__(self, unit: Unit, fn: Function, worker: Value) -> None:
+        self.unit: Final = unit
+        self.fn: Final = fn
+        self.target: Final = unit.options.target
+        self.worker: Final = worker
+        self.facts = Facts()
+        #: What each variable is as a value (False), and as an index if it is exact (True).
+        self.values: Final[dict[tuple[Var, bool], Value]] = {}
+        self.memories: Final[dict[Buffer, Memory]] = {}
+        #: The expression for which each let of a pointer stands.
+        self.pointers: Final[dict[Var, Expr]] = {}
+
+        self._prologue, self._start, self._exit = fn.block, fn.new_block("begin"), fn.new_block("exit")
+        fn.block = self._exit
+        self._status = fn.phi(I64)
+        fn.block = self._start
+        self._slots: list[tuple[Slot, str]] = []
+        self._slots_in_use = 0
+        self._stack_bytes = 0
+
+    def finish(self) -> None:
+        self.leave(0)
+        self.fn.block = self._prologue
+        self.fn.branch(self._start)
+        self.fn.block = self._exit
+        for slot, _ in self._slots:
+            slot.put_back()
+        self.fn.ret(self._status)
+
+    def leave(self, status: Value | int) -> None:
+        self.fn.branch(self._exit)
+        self._status.add(status, self.fn.block)
+
+    def leave_if(self, condition: Value, status: Value | int) -> None:
+        onward = self.fn.new_block()
+        self.fn.branch_if(condition, self._exit, onward, likely=False)
+        self._status.add(status, self.fn.block)
+        self.fn.block = onward
+
+    def fail_if(self, condition: Value, failure: Diagnostic | Site) -> None:
+        self.leave_if(condition, self.unit.status(failure))
+
+    def refuse_if(self, condition: Value, message: str, span: Span | None) -> None:
+        self.fail_if(condition, Diagnostic("error", message, span))
+
+    def bind(self, var: Var, value: Value) -> None:
+        """Binds a parameter from its own type, or an integer from an i64."""
+        if var.dtype.is_int and var.dtype.lanes == 1:
+            if var.exact:
+                self.values[var, True] = resize(value, I64, True)
+            value = resize(value, memory_type(var.dtype), True)
+        self.values[var, False] = value
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is declared inside ends with it."""
+        facts, slots = self.facts, self._slots_in_use
+        tables: list[dict[Any, Any]] = [self.values, self.memories, self.pointers]
+        sizes = [len(table) for table in tables]
+        yield
+        self.facts, self._slots_in_use = facts, slots
+        for table, size in zip(tables, sizes, strict=True):
+            while len(table) > size:
+                table.popitem()
+
+    @contextmanager
+    def _in_prologue(self) -> Iterator[None]:
+        here, self.fn.block = self.fn.block, self._prologue
+        yield
+        self._prologue, self.fn.block = self.fn.block, here
+
+    def allocate(self, buffer: Buffer, size: Value | int) -> Memory:
+        """A temporary of `size` bytes, as an unsigned number. It lasts until the scope ends."""
+        fn, align = self.fn, max(_ALIGN, 1 << ((buffer.align or 1) - 1).bit_length())
+        known = size if isinstance(size, int) else 0
+        fits = known <= _REGISTER or (known <= _STACK_EACH and self._stack_bytes + known <= _STACK_TOTAL)
+        if isinstance(size, int) and fits and align <= _STACK_EACH:
+            data = self._on_stack(buffer, size, align)
+            return Memory(data, data, (data, fn.gep(I8, data, size)), self.unit.new_tag(), size, True, True)
+        if self._slots_in_use == len(self._slots):
+            with self._in_prologue():
+                self._slots.append((Slot(fn, self.unit.shelves, self.worker), self.unit.new_tag()))
+        slot, tag = self._slots[self._slots_in_use]
+        self._slots_in_use += 1
+        no_room = f"there is not enough memory for {buffer.name}"
+        size = fn.const(I64, min(size, _MAX_BYTES)) if isinstance(size, int) else size
+        self.refuse_if(fn.compare("uge", size, _MAX_BYTES), no_room, buffer.span)
+        data, failed = slot.reserve(size, align)
+        self.refuse_if(failed, no_room, buffer.span)
+        return Memory(data, data, (data, fn.gep(I8, data, size)), tag, known, padded=True)
+
+    def _on_stack(self, buffer: Buffer, size: int, align: int) -> Value:
+        """Cleared once a call: LLVM takes a read of untouched stack as leave to do anything."""
+        fn, element = self.fn, memory_type(buffer.dtype.scalar)
+        self._stack_bytes += size + SLACK
+        data = fn.alloca(element, (size + SLACK) * 8 // element.bits, align)
+        with self._in_prologue():
+            arguments = data, const(I8, 0), const(I64, size), const(I1, 0)
+            fn.intrinsic("memset", VOID, *arguments, overloads=[data.type, I64])
+        return data

@@ -1,0 +1,126 @@
+"""Buffers' sizes at run time: how many bytes one takes, and which sizes the arguments of a call imply.
+
+`bind_sizes` is `tirc.backend.sizes` in emitted code. It may object to more than that does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import prod
+from typing import NamedTuple
+
+from tirc.analysis.scope import entry_facts
+from tirc.arith import Facts
+from tirc.backend.llvm.emit import I1, I64, Value
+from tirc.backend.llvm.expressions import Expressions, row_major
+from tirc.backend.llvm.operators import clamp, divide
+from tirc.ir import INT64, Buffer, Expr, PrimFunc, Var
+from tirc.ir.build import int_value
+from tirc.ir.rewrite import substitute
+from tirc.ir.walk import variables
+
+
+class Layout(NamedTuple):
+    """An argument, in i64s that count elements. No strides means row-major."""
+
+    shape: list[Value]
+    strides: list[Value]
+    offset: Value
+
+
+class Binding(NamedTuple):
+    sizes: list[Value]  # in the order of `PrimFunc.sizes`
+    offsets: dict[Buffer, Value]  # as the function declares them
+    refused: Value
+
+
+def size_of(frame: Expressions, buffer: Buffer) -> Value | int:
+    """The bytes from the first element to the end of the last. Too many to count gives 2**64 - 1."""
+    extents = [int_value(extent) for extent in buffer.shape]
+    if not buffer.strides and None not in extents:
+        return prod(max(extent or 0, 0) for extent in extents) * buffer.dtype.bytes
+    fn = frame.fn
+
+    def times(a: Value, b: Value) -> Value:
+        return fn.select(fn.compare("ugt", a, fn.op("udiv", -1, b | b.eq(0).cast("zext", I64))), -1, a * b)
+
+    shape = [clamp(frame.index(extent), 0, INT64.limits[1]) for extent in buffer.shape]
+    count = fn.const(I64, 1)
+    if buffer.strides:
+        for extent, stride in zip(shape, frame.strides(buffer), strict=True):
+            count = fn.intrinsic("uadd.sat", I64, count, times(extent - 1, stride))
+    for extent in shape:
+        count = fn.select(extent.eq(0), 0, count) if buffer.strides else times(count, extent)
+    return times(count, count.like(buffer.dtype.bytes))
+
+
+def bind_sizes(
+    frame: Expressions, func: PrimFunc, scalars: Mapping[Var, Value], layouts: Mapping[Buffer, Layout]
+) -> Binding:
+    """What follows for a call of `func` from its scalar arguments and the layouts of some of its buffers."""
+    fn, sizes = frame.fn, func.sizes
+    own = {var: var.fresh() for var in (*scalars, *sizes)}  # the caller may have the same in scope
+    refused = fn.const(I1, 0)
+    equations: list[tuple[Expr, Value, Value | None]] = []  # what is declared, what is, and when it matters
+    for buffer, (shape, strides, _) in layouts.items():
+        if len(shape) != len(buffer.shape):
+            refused = fn.const(I1, 1)
+            continue
+        equations += [(declared, actual, None) for declared, actual in zip(buffer.shape, shape, strict=True)]
+        compact = row_major(shape)
+        for axis, actual in enumerate(strides or compact):
+            if buffer.strides:
+                equations.append((buffer.strides[axis], actual, shape[axis] > 1))
+            elif strides:
+                refused |= actual.ne(compact[axis]) & (shape[axis] > 1)
+    for buffer in func.buffers:
+        if buffer.offset is not None:
+            offset = layouts[buffer].offset if buffer in layouts else fn.const(I64, 0)
+            equations.append((buffer.offset, offset, fn.const(I1, 0)))
+    equations = [(substitute(declared, own), actual, matters) for declared, actual, matters in equations]
+    equations.sort(key=lambda equation: (equation[2] is not None, bool(equation[0].args)))
+
+    with frame.scope():
+        for var, value in scalars.items():
+            frame.bind(own[var], value)
+        unknown = {own[var] for var in sizes}
+        while solved := next(filter(None, (_solve(frame, unknown, *eq[:2]) for eq in equations)), None):
+            unknown.remove(solved)
+        for var in [own[var] for var in sizes if own[var] in unknown]:
+            frame.bind(var, fn.const(I64, 0))
+            refused = fn.const(I1, 1)
+        for declared, actual, matters in equations:
+            differs = frame.index(declared).ne(actual)
+            refused |= differs if matters is None else differs & matters
+        promised = entry_facts(func)
+        for var in (var for var in own if var.dtype.is_index and var.dtype.lanes == 1):
+            low, high = promised.interval(var)
+            refused |= (frame.index(own[var]) < low) | (frame.index(own[var]) > high)
+        offsets = {b: frame.index(substitute(b.offset, own)) for b in func.buffers if b.offset is not None}
+        binding = Binding([frame.value(own[var]) for var in sizes], offsets, refused)
+    frame.forget()
+    return binding
+
+
+def _solve(frame: Expressions, unknown: set[Var], declared: Expr, actual: Value) -> Var | None:
+    """Binds the one unknown of `declared`, if it is linear in it. The equation is yet to be checked."""
+    missing = [var for var in variables(declared) if var in unknown]
+    if len(missing) != 1:
+        return None
+    (var,) = missing
+    if declared is not var:
+        if Facts().index(declared).slope(var) is None:
+            return None
+        at_zero, at_one = (_with(frame, var, actual.like(trial), declared) for trial in (0, 1))
+        rise = at_one - at_zero
+        actual = divide("//", actual - at_zero, frame.fn.select(rise.eq(0), 1, rise), signed=True)
+    frame.bind(var, actual)
+    return var
+
+
+def _with(frame: Expressions, var: Var, value: Value, expr: Expr) -> Value:
+    with frame.scope():
+        frame.bind(var, value)
+        result = frame.index(expr)
+    frame.forget()
+    return result

@@ -1,0 +1,123 @@
+"""Rewrites that depend on the target, between lowering and code generation. None changes a result.
+
+The program's loops decide what is in cache when. Inside a nest whose data fits the cache, the use of
+the registers is the back end's business: `nest` finds such nests, `tiles` chooses their register tiles,
+and `kernels` writes them out. `rows` keeps the vectors of fused loops contiguous.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Final, NamedTuple
+
+from tirc.analysis.scope import entry_facts, facts_after, facts_inside
+from tirc.arith import Facts
+from tirc.backend.llvm.prepare.kernels import rewrite, transposed_reads
+from tirc.backend.llvm.prepare.nest import Axis, Nest, nest_of
+from tirc.backend.llvm.prepare.rows import by_rows
+from tirc.backend.llvm.unit import Options, Overlaps, is_parallel
+from tirc.ir import (
+    FLOAT32,
+    AccessPtr,
+    AddressOf,
+    Alloc,
+    Body,
+    Buffer,
+    Data,
+    For,
+    LoopKind,
+    PrimFunc,
+    Stmt,
+    Store,
+    View,
+)
+from tirc.ir.rewrite import with_bodies
+from tirc.ir.walk import statements
+from tirc.passes.base import Context
+from tirc.passes.vectorize import Vectorize
+
+#: A reduce loop goes inside the tiles of a nest this small, however much data it brings.
+_SMALL_NEST: Final = 4096
+#: A parallel loop is tiled only if this many iterations leave enough tiles to share out.
+_MANY_ITERATIONS: Final = 128
+
+
+def prepare(func: PrimFunc, overlaps: Overlaps, options: Options) -> PrimFunc:
+    if not options.opt:
+        return func
+    if any(isinstance(stmt, For) and stmt.kind is LoopKind.VECTORIZED for stmt in statements(func.body)):
+        func = Vectorize(lanes=options.target.lanes(FLOAT32)).run(func, Context(options.strict_float))
+    finder = _Finder(dict(zip(func.buffers, overlaps, strict=True)), options)
+    return replace(func, body=finder.finish(finder.parts(func.body, entry_facts(func))))
+
+
+class _Found(NamedTuple):
+    """Statements, with the nest that they are if it may yet grow outwards."""
+
+    body: Body
+    nest: Nest | None = None
+
+
+class _Finder:
+    def __init__(self, storages: dict[Buffer, Buffer | int | None], options: Options) -> None:
+        self._storages = storages
+        self._options = options
+
+    def _overlap(self, a: Buffer, b: Buffer) -> bool:
+        first, second = self._storages[a], self._storages[b]
+        return first is None or second is None or first == second
+
+    def finish(self, parts: list[_Found]) -> Body:
+        return tuple(
+            stmt
+            for body, nest in parts
+            for stmt in (nest and nest.axes and rewrite(nest, self._options)) or body
+        )
+
+    def parts(self, body: Body, facts: Facts) -> list[_Found]:
+        parts: list[_Found] = []
+        for stmt in body:
+            found = self._statement(stmt, facts)
+            first = parts[-1].nest if parts else None
+            if first and found.nest and found.nest.reducing and (both := found.nest.after(first)):
+                found = _Found((*parts.pop().body, *found.body), both)
+            parts.append(found)
+            facts = facts_after(facts, stmt)
+        return parts
+
+    def _statement(self, stmt: Stmt, facts: Facts) -> _Found:
+        match stmt:
+            case Alloc(buffer):
+                self._storages[buffer] = buffer
+            case View(buffer, Data() | AddressOf() | AccessPtr() as pointer):
+                self._storages[buffer] = self._storages[pointer.buffer]
+            case View(buffer):
+                self._storages[buffer] = None
+            case Store():
+                if rows := by_rows(stmt, facts, self._overlap):
+                    return _Found((rows,))
+                return _Found((stmt,), nest_of(stmt, facts, self._overlap))
+        inner = [
+            self.parts(body, facts_inside(facts, stmt, branch)) for branch, body in enumerate(stmt.bodies)
+        ]
+        if isinstance(stmt, For) and len(inner[0]) == 1:
+            ((body, nest),) = inner[0]
+            if nest and (grown := self._grow(nest, stmt, facts)):
+                return _Found((with_bodies(stmt, [body]),), grown)
+        return _Found((with_bodies(stmt, [self.finish(parts) for parts in inner]),))
+
+    def _grow(self, nest: Nest, loop: For, facts: Facts) -> Nest | None:
+        if loop.step != 1 or not all(expr.exact for expr in (loop.var, *loop.exprs)):
+            return None
+        start = facts.index(loop.start)
+        extent = (facts.index(loop.stop) - start).value
+        if extent is None or extent < 1 or any(axis.parallel for axis in nest.axes):
+            return None
+        axis = Axis(loop.var, extent, loop.reduces, is_parallel(loop))
+        if (grown := nest.inside(axis, start)) is None:
+            return None
+        if axis.parallel:
+            return grown if extent >= _MANY_ITERATIONS and axis in transposed_reads(grown).values() else None
+        if not grown.reducing or (not nest.reducing and nest.footprint <= _SMALL_NEST):
+            return grown
+        return grown if grown.footprint <= self._options.target.caches.l2 // 2 else None

@@ -1,0 +1,314 @@
+"""A nest of constant loops around one store, as data that can be tiled in any way.
+
+    for k in range(64):                                  axes    k: 64, j: 8
+        C[0:8] = C[0:8] + A[k] * B[T.Ramp(k, 64, 8)]  ->  place   C[j]
+                                                         value   own + a * b, with a = A[k], b = B[k + 64 * j]
+
+Lanes are one more axis. An axis is *spatial* if the place moves with it. Different points of the spatial
+axes have different places, and no point reads another's, so they may run in any order and interleaved.
+The other axes *reduce*: for each place they keep their order, unless the nest `may_reorder`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise, permutations
+from math import prod
+from typing import NamedTuple
+
+from tirc.arith import ZERO, Facts, Linear, lane, to_expr
+from tirc.backend.llvm.reductions import ASSOCIATIVE, uses_licence
+from tirc.ir import (
+    INT64,
+    Binary,
+    Broadcast,
+    Buffer,
+    Call,
+    Cast,
+    Const,
+    Expr,
+    Load,
+    Not,
+    Op,
+    Ramp,
+    Select,
+    Store,
+    Var,
+)
+from tirc.ir.build import binary, broadcast, cast
+from tirc.ir.intrinsics import LANEWISE
+from tirc.ir.rewrite import substitute
+from tirc.ir.walk import is_effect, variables
+
+#: A value for each axis's variable.
+Point = Mapping[Var, Linear]
+
+
+class Axis(NamedTuple):
+    """`for var in range(extent)`."""
+
+    var: Var
+    extent: int
+    licensed: bool = False
+    parallel: bool = False
+
+
+class Place(NamedTuple):
+    buffer: Buffer
+    offset: Linear
+
+    def stride(self, axis: Axis) -> int:
+        return self.offset.terms.get(axis.var, 0)
+
+    def at(self, point: Point) -> Place:
+        moving, rest = self.offset.split(lambda atom, _: atom in point)
+        steps = (point[var] * weight for var, weight in moving.terms.items() if isinstance(var, Var))
+        return Place(self.buffer, Linear.sum((rest, *steps)))
+
+
+class Lanes(NamedTuple):
+    """`width` neighbouring points along `axis`."""
+
+    axis: Axis
+    width: int
+
+
+@dataclass(frozen=True)
+class Nest:
+    axes: tuple[Axis, ...]  # outermost first
+    place: Place
+    #: A scalar, in which variables stand for the loads. `own` is what `place` held.
+    value: Expr
+    own: Var
+    reads: Mapping[Var, Place]
+    #: The reads that some points skip, and that may then be out of bounds.
+    lazy: frozenset[Var]
+    facts: Facts
+    #: What each place is set to first, if the nest does that.
+    initial: Const | None = None
+
+    @cached_property
+    def spatial(self) -> tuple[Axis, ...]:
+        return tuple(axis for axis in self.axes if self.place.stride(axis))
+
+    @cached_property
+    def reducing(self) -> tuple[Axis, ...]:
+        return tuple(axis for axis in self.axes if not self.place.stride(axis))
+
+    @cached_property
+    def mentions(self) -> Mapping[Var, None]:
+        return variables(self.value)
+
+    @cached_property
+    def update(self) -> tuple[Op, Expr] | None:
+        """`(op, x)` if the value is `own op x`, with an associative `op`."""
+        match self.value:
+            case Binary(op, a, b) if op in ASSOCIATIVE and self.own in (a, b):
+                operand = b if a is self.own else a
+                return None if self.own in variables(operand) else (op, operand)
+        return None
+
+    def may_reorder(self, strict_float: bool) -> bool:
+        dtype = self.value.dtype
+        licensed = not strict_float and uses_licence(dtype) and all(axis.licensed for axis in self.reducing)
+        return self.update is not None and (dtype.is_int or licensed)
+
+    def elements(self, place: Place) -> int:
+        """At most how many elements the nest touches at `place`."""
+        moving = [axis for axis in self.axes if place.stride(axis)]
+        reach = 1 + sum(abs(place.stride(axis)) * (axis.extent - 1) for axis in moving)
+        return min(reach, prod(axis.extent for axis in moving))
+
+    @property
+    def footprint(self) -> int:
+        """The bytes of the data, if reads of one buffer touch much the same."""
+        places = (self.place, *self.reads.values())
+        return sum({p.buffer: self.elements(p) * p.buffer.dtype.bytes for p in places}.values())
+
+    def moved(self, point: Point) -> Nest:
+        """The nest with other values for some variables."""
+        values = {var: self._scalar(var, form) for var, form in point.items() if var in self.mentions}
+        return replace(
+            self,
+            place=self.place.at(point),
+            value=substitute(self.value, values) if values else self.value,
+            reads={name: place.at(point) for name, place in self.reads.items()},
+        )
+
+    def inside(self, axis: Axis, start: Linear = ZERO) -> Nest | None:
+        """The nest with one more loop around it, if that is a nest too."""
+        for place in (self.place, *self.reads.values()):
+            if (slope := place.offset.slope(axis.var)) is None or slope.terms:
+                return None
+        if self.initial is not None and not self.place.stride(axis):
+            return None
+        nest = self if start == ZERO else self.moved({axis.var: Linear.of(axis.var) + start})
+        nest = replace(nest, axes=(axis, *self.axes))
+        covered = 1
+        for stride, extent in sorted((abs(nest.place.stride(a)), a.extent) for a in nest.spatial):
+            if stride < covered:
+                return None
+            covered += stride * (extent - 1)
+        return nest
+
+    def after(self, first: Nest) -> Nest | None:
+        """One nest for both, if `first` does nothing but set the same places to a constant."""
+        if self.initial is None and isinstance(first.value, Const) and first._places() == self._places():
+            return replace(self, initial=first.value)
+        return None
+
+    def _places(self) -> tuple[Place, list[tuple[int, int]]]:
+        runs: list[tuple[int, int]] = []
+        for stride, extent in sorted((self.place.stride(axis), axis.extent) for axis in self.spatial):
+            if runs and stride == prod(runs[-1]):
+                runs[-1] = runs[-1][0], runs[-1][1] * extent
+            else:
+                runs.append((stride, extent))
+        return self.place.at({axis.var: ZERO for axis in self.axes}), runs
+
+    def joined(self) -> Nest:
+        """With one axis for any two that every access walks as one."""
+        places = (self.place, *self.reads.values())
+        for outer, inner in (*permutations(self.spatial, 2), *pairwise(self.reducing)):
+            if (
+                not (outer.parallel or inner.parallel)
+                and self.mentions.keys().isdisjoint((outer.var, inner.var))
+                and all(place.stride(outer) == place.stride(inner) * inner.extent for place in places)
+            ):
+                both = Axis(inner.var, outer.extent * inner.extent, outer.licensed and inner.licensed)
+                axes = tuple(both if axis is inner else axis for axis in self.axes if axis is not outer)
+                return replace(self.moved({outer.var: ZERO}), axes=axes).joined()
+        return self
+
+    def split(self, axis: Axis, at: int) -> tuple[Nest, Nest]:
+        """The points before `at` along `axis`, and the others."""
+
+        def with_extent(nest: Nest, extent: int) -> Nest:
+            return replace(nest, axes=tuple(a._replace(extent=extent) if a == axis else a for a in self.axes))
+
+        rest = with_extent(self.moved({axis.var: Linear.of(axis.var) + at}), axis.extent - at)
+        return with_extent(self, at), rest if self.place.stride(axis) else replace(rest, initial=None)
+
+    # Back into expressions
+
+    def _scalar(self, var: Var, form: Linear) -> Expr:
+        return cast(to_expr(form, self.facts, INT64), var.dtype)
+
+    def index(self, place: Place, point: Point, lanes: Lanes | None = None) -> Expr:
+        base = to_expr(place.at(point).offset, self.facts, INT64)
+        if lanes is None or lanes.width == 1 or not place.stride(lanes.axis):
+            return base
+        return Ramp(base, Const(place.stride(lanes.axis), INT64), lanes.width)
+
+    def load(self, place: Place, point: Point, lanes: Lanes | None = None) -> Expr:
+        return Load(place.buffer, (self.index(place, point, lanes),))
+
+    def store(self, value: Expr, point: Point, lanes: Lanes | None = None) -> Store:
+        index = self.index(self.place, point, lanes)
+        return Store(self.place.buffer, (index,), broadcast(value, index.dtype.lanes))
+
+    def evaluate(self, expr: Expr, point: Point, lanes: Lanes, given: Mapping[Var, Expr]) -> Expr:
+        """A part of `value` at `point`. Some reads may be `given`. It is a scalar if no lane differs."""
+        done: dict[Expr, Expr] = dict(given.items())
+        for name, place in ((self.own, self.place), *self.reads.items()):
+            if name not in done and name in self.mentions:
+                done[name] = self.load(place, point, lanes)
+        for var, form in point.items():
+            if var in self.mentions:
+                done[var] = self._scalar(var, form)
+                if var is lanes.axis.var and lanes.width > 1:
+                    done[var] = Ramp(done[var], Const(1, var.dtype), lanes.width)
+
+        def widen(node: Expr) -> Expr:
+            if node not in done:
+                done[node] = _rebuilt(node, [widen(arg) for arg in node.args])
+            return done[node]
+
+        return widen(expr)
+
+
+def _rebuilt(node: Expr, args: list[Expr]) -> Expr:
+    """The same lanewise operation, on operands of any number of lanes."""
+    lanes = max((arg.dtype.lanes for arg in args), default=1)
+    same = tuple(broadcast(arg, lanes) for arg in args)
+    if isinstance(node, Call):
+        return Call(node.callee, node.name, same, node.dtype.with_lanes(lanes), node.span)
+    return node.with_args(same)
+
+
+class _Irregular(Exception):
+    """The store is not one that a nest can hold."""
+
+
+class _Reader:
+    def __init__(self, store: Store, facts: Facts, overlap: Callable[[Buffer, Buffer], bool]) -> None:
+        self.lanes = store.value.dtype.lanes
+        self.facts = facts.in_lanes(self.lanes)
+        self.place = self._place(store.buffer, store.indices[0])
+        self.own = Var("own", store.buffer.dtype, exact=False)
+        self.names: dict[Place, Var] = {}
+        self.eager: set[Var] = set()
+        self._overlap = overlap
+        self._done: dict[tuple[Expr, bool], Expr] = {}
+
+    def _place(self, buffer: Buffer, index: Expr) -> Place:
+        if not index.exact or (form := self.facts.index(index)).volatile:
+            raise _Irregular
+        return Place(buffer, form)
+
+    def scalar(self, expr: Expr, eager: bool = True) -> Expr:
+        if (expr, eager) not in self._done:
+            self._done[expr, eager] = self._scalar(expr, eager)
+        return self._done[expr, eager]
+
+    def _scalar(self, expr: Expr, eager: bool) -> Expr:
+        match expr:
+            case Const() | Var() if expr.dtype.lanes == 1 and expr.dtype.kind != "handle":
+                return expr
+            case Load(buffer, (index,), None):
+                return self._read(self._place(buffer, index), eager)
+            case Broadcast(value):
+                return self.scalar(value, eager)
+            case Ramp(base, stride) if expr.dtype.lanes == self.lanes:
+                step = binary("*", cast(lane(self.lanes), base.dtype), self.scalar(stride, eager))
+                return binary("+", self.scalar(base, eager), step)
+            case Select() | Binary("and" | "or"):
+                first, *others = expr.args
+                return _rebuilt(expr, [self.scalar(first, eager), *[self.scalar(a, False) for a in others]])
+            case Binary() | Not() | Cast():
+                return _rebuilt(expr, [self.scalar(arg, eager) for arg in expr.args])
+            case Call(_, name) if name in LANEWISE and not is_effect(expr):
+                return _rebuilt(expr, [self.scalar(arg, eager) for arg in expr.args])
+        raise _Irregular
+
+    def _read(self, place: Place, eager: bool) -> Var:
+        if place == self.place:
+            return self.own
+        if self._overlap(place.buffer, self.place.buffer):
+            raise _Irregular
+        name = self.names.setdefault(place, Var(place.buffer.name, place.buffer.dtype, exact=False))
+        if eager:
+            self.eager.add(name)
+        return name
+
+
+def nest_of(store: Store, facts: Facts, overlap: Callable[[Buffer, Buffer], bool]) -> Nest | None:
+    """The nest of a single store, whose only axis is that of its lanes."""
+    if store.mask is not None:
+        return None
+    try:
+        reader = _Reader(store, facts, overlap)
+        value = reader.scalar(store.value)
+    except _Irregular:
+        return None
+    reads = {name: place for place, name in reader.names.items()}
+    nest = Nest((), reader.place, value, reader.own, reads, frozenset(reads.keys() - reader.eager), facts)
+    if reader.lanes == 1:
+        return nest
+    wide = nest.inside(Axis(lane(reader.lanes), reader.lanes))
+    if wide is None or wide.reducing:
+        return None
+    own = lane(reader.lanes).fresh()  # code generation has its own use for that variable
+    return replace(wide.moved({lane(reader.lanes): Linear.of(own)}), axes=(Axis(own, reader.lanes),))

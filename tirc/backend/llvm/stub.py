@@ -1,0 +1,174 @@
+"""The way in from Python: a CPython built-in function, in emitted code.
+
+`CALL` reads the arrays' headers itself and accepts the common case: plain, aligned, contiguous NumPy
+arrays, and ints and floats of Python. It hands any other call to a Python function, which words the
+refusal or finds the arguments acceptable after all and calls `RUN`. So it never accepts more than
+`bind_arguments` does.
+
+Arguments travel in a frame of 8-byte slots: the result, and then what `calls.signature` lists.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from itertools import combinations
+from typing import Final
+
+import numpy as np
+
+from tirc.analysis.effects import written_params
+from tirc.backend.llvm.emit import F32, F64, I32, I64, PTR, VOID, Function, Symbol, Type, Value, const
+from tirc.backend.llvm.expressions import Expressions
+from tirc.backend.llvm.layouts import Layout, bind_sizes
+from tirc.backend.llvm.program import Program
+from tirc.backend.llvm.work import exceeds
+from tirc.backend.numbers import numpy_dtype
+from tirc.ir import FLOAT32, FLOAT64, INT64, Buffer, Var
+from tirc.ir import VOID as NOTHING
+from tirc.ir.rewrite import deep
+
+#: `int32 (frame)`: runs the kernel, and gives its status.
+RUN: Final = "tirc.run"
+#: `PyObject *(self, args, count)`, by the convention METH_FASTCALL.
+CALL: Final = "tirc.call"
+#: Globals for the loader to set: Python's `fallback(*args)`, and `finish(status, bits of the result)`.
+FALLBACK: Final = "tirc.fallback"
+FINISH: Final = "tirc.finish"
+
+#: With less work than this, letting go of the interpreter's lock costs more than it gives.
+_WORTH_UNLOCKING: Final = 20_000
+_PLAIN: Final = "noinline optnone"  # compiled in a fraction of the time, and fast enough
+
+_HEADER: Final = object.__basicsize__
+_TYPE: Final = _HEADER - ctypes.sizeof(ctypes.c_void_p)
+# The fields of PyArrayObject, and its flags, as NumPy's C interface fixes them.
+_DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(_HEADER, _HEADER + 56, 8)
+_C_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
+
+
+def _object(thing: object) -> Value:
+    """The address of an object that lives as long as the process."""
+    return Value(PTR, f"inttoptr (i64 {id(thing)} to ptr)")
+
+
+def _python(fn: Function, name: str, result: Type, *args: Value) -> Value:
+    address = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
+    return fn.call(Symbol(f"inttoptr (i64 {address} to ptr)", result, [arg.type for arg in args]), *args)
+
+
+def _field(thing: Value, offset: int, type: Type) -> Value:
+    return thing.fn.load(type, thing.fn.emit(PTR, f"getelementptr i8, {thing}, i64 {offset}"))
+
+
+class _Checker(Expressions):
+    """`i64 (args, frame)`: fills the frame, whose first slot then says whether the work is large."""
+
+    def check(self, program: Program) -> None:
+        fn, func = self.fn, program.func
+        args, frame = fn.params
+        written = written_params(self.unit.source, func)
+        passed: list[Value] = []
+        scalars: dict[Var, Value] = {}
+        layouts: dict[Buffer, Layout] = {}
+        ranges: dict[Buffer, tuple[Value, Value]] = {}
+        for position, param in enumerate(func.params):
+            arg = fn.load(PTR, fn.gep(PTR, args, position))
+            if isinstance(param, Buffer):
+                layouts[param], ranges[param] = self._array(param, arg, param in written)
+                passed.append(ranges[param][0])
+            else:
+                scalars[param] = self._scalar(param, arg)
+                passed.append(scalars[param])
+        for a, b in combinations(ranges, 2):
+            if a in written or b in written:
+                self._require((ranges[a][1] <= ranges[b][0]) | (ranges[b][1] <= ranges[a][0]))
+        binding = bind_sizes(self, func, scalars, layouts)
+        self._require(~binding.refused)
+        for var, value in (*scalars.items(), *zip(func.sizes, binding.sizes, strict=True)):
+            self.bind(var, value)
+        large = exceeds(self, func.body, _WORTH_UNLOCKING).cast("zext", I64)
+        for slot, value in enumerate((large, *passed, *binding.sizes)):
+            fn.store(value, fn.gep(I64, frame, slot))
+        self.finish()
+
+    def _require(self, condition: Value) -> None:
+        self.leave_if(~condition, 1)
+
+    def _array(self, buffer: Buffer, array: Value, written: bool) -> tuple[Layout, tuple[Value, Value]]:
+        """Its layout, and the addresses of its first byte and its end."""
+        self._require(_field(array, _TYPE, PTR).eq(_object(np.ndarray)))
+        flags = _C_CONTIGUOUS | _ALIGNED | _WRITEABLE * written
+        self._require(
+            _field(array, _DTYPE, PTR).eq(_object(numpy_dtype(buffer.dtype)))
+            & _field(array, _RANK, I32).eq(len(buffer.shape) + (buffer.dtype.lanes > 1))
+            & (_field(array, _FLAGS, I32) & flags).eq(flags)
+        )
+        extents = _field(array, _SHAPE, PTR)
+        shape = [_field(extents, 8 * axis, I64) for axis in range(len(buffer.shape))]
+        if buffer.dtype.lanes > 1:
+            self._require(_field(extents, 8 * len(shape), I64).eq(buffer.dtype.lanes))
+        size = self.fn.const(I64, buffer.dtype.bytes)
+        for extent in shape:
+            size *= extent
+            if buffer.strides:  # NumPy's stride is then arbitrary, and the program may read it
+                self._require(extent > 1)
+        first = _field(array, _DATA, I64)
+        return Layout(shape, [], size.like(0)), (first, first + size)
+
+    def _scalar(self, var: Var, number: Value) -> Value:
+        fn, dtype = self.fn, var.dtype
+        self._require(_field(number, _TYPE, PTR).eq(_object(float if dtype.is_float else int)))
+        if dtype.is_float:
+            return _python(fn, "PyFloat_AsDouble", F64, number).cast(
+                "fptrunc", F32 if dtype is FLOAT32 else F64
+            )
+        overflow = fn.alloca(I32)
+        value = _python(fn, "PyLong_AsLongLongAndOverflow", I64, number, overflow)
+        low, high = dtype.limits
+        self._require(fn.load(I32, overflow).eq(0) & (value >= low) & (value <= min(high, INT64.limits[1])))
+        return value
+
+
+def _is_common(param: Buffer | Var) -> bool:
+    dtype = param.dtype
+    return isinstance(param, Buffer) or (dtype.is_int and dtype.lanes == 1) or dtype in (FLOAT32, FLOAT64)
+
+
+def _define_run(program: Program) -> Symbol:
+    fn = program.unit.module.define(RUN, I32, [PTR], attributes=_PLAIN)
+    (frame,), types = fn.params, program.symbol.param_types
+    places = [] if program.func.returns is NOTHING else [frame]
+    args = [fn.load(types[at], fn.gep(I64, frame, at + 1)) for at in range(len(types) - len(places))]
+    fn.store(const(I64, 0), frame)
+    fn.ret(fn.call(program.symbol, *args, *places))
+    return fn.symbol
+
+
+@deep
+def define_stub(program: Program) -> None:
+    module, func, null = program.unit.module, program.func, const(PTR, 0)
+    run = _define_run(program)
+    fallback, finish = (module.variable(name, null, "dso_local") for name in (FALLBACK, FINISH))
+    fn = module.define(CALL, PTR, [PTR, PTR, I64], attributes=_PLAIN)
+    _, args, count = fn.params
+
+    def run_unlocked() -> list[Value]:
+        state = _python(fn, "PyEval_SaveThread", PTR)
+        status = fn.call(run, frame)
+        _python(fn, "PyEval_RestoreThread", VOID, state)
+        return [status]
+
+    if all(map(_is_common, func.params)) and func.returns.lanes == 1:
+        check = module.define("tirc.check", I64, [PTR, PTR], "internal", _PLAIN)
+        _Checker(program.unit, check, const(I32, 0)).check(program)
+        frame = fn.alloca(I64, 1 + len(program.symbol.param_types))
+        with fn.if_(count.eq(len(func.params))), fn.if_(fn.call(check.symbol, args, frame).eq(0)):
+            (status,) = fn.if_else(fn.load(I64, frame).ne(0), run_unlocked, lambda: [fn.call(run, frame)])
+            if func.returns is NOTHING:
+                with fn.if_(status.eq(0)):
+                    _python(fn, "Py_IncRef", VOID, _object(None))
+                    fn.ret(_object(None))
+            address = ctypes.cast(ctypes.pythonapi["PyObject_CallFunction"], ctypes.c_void_p).value
+            call = Symbol(f"inttoptr (i64 {address} to ptr)", PTR, [PTR, PTR], variadic=True)
+            fn.ret(fn.call(call, fn.load(PTR, finish), module.string("iK"), status, fn.load(I64, frame)))
+    fn.ret(_python(fn, "PyObject_Vectorcall", PTR, fn.load(PTR, fallback), args, count, null))
