@@ -36,9 +36,7 @@ def random_arguments(
     integers = [param for param in func.params if isinstance(param, Var) and param.dtype.is_int]
     _check_names(func, given, "parameter", [var.name for var in (*func.params, *func.sizes)])
     _check_names(func, sizes, "size", [var.name for var in (*func.sizes, *integers)])
-    arrays = {
-        buffer: _as_stored(buffer, given[buffer.name]) for buffer in func.buffers if buffer.name in given
-    }
+    arrays = {buffer: np.asarray(given[buffer.name]) for buffer in func.buffers if buffer.name in given}
     values = _find_sizes(func, arrays, given, sizes)
     args: list[Array | int | float | None] = []
     for position, param in enumerate(func.params):
@@ -68,14 +66,6 @@ def _check_names(func: PrimFunc, named: Mapping[str, object], what: str, known: 
             raise TircError(
                 f"{func.name} has no {what} {name}", func.span, hint=suggest(name, known) or choices
             )
-
-
-def _as_stored(buffer: Buffer, value: Array | int | float) -> Array:
-    """Undoes what a .npy file may do to an array: bfloat16 becomes raw pairs of bytes, in any byte order."""
-    array = np.asarray(value)
-    if buffer.dtype.kind == "bfloat" and array.dtype == np.dtype("V2"):
-        return array.view(numpy_dtype(buffer.dtype))
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def _find_sizes(
