@@ -1,0 +1,148 @@
+"""The canonical text of a tree: TVM 0.27's form, which both TVM and `tirc.syntax` read back.
+
+Parsing the text gives an `equal` tree. Names are the user's wherever scopes allow, and there is one
+statement on a line. Several functions are always printed in a class, the only way that TVM reads them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Final
+
+from tirc.ir.dtype import INT32, INT64, VOID
+from tirc.ir.expr import Buffer, Expr, Var
+from tirc.ir.print_expr import ExprPrinter, quote
+from tirc.ir.print_names import Names, identifier
+from tirc.ir.print_stmt import Line, StmtPrinter, is_implicit_offset
+from tirc.ir.rewrite import deep
+from tirc.ir.stmt import AttrValue, Block, Body, Module, PrimFunc, Stmt
+from tirc.ir.walk import declared, expressions, statements, variables
+
+INDENT: Final = "    "
+ROOT_COMMENT: Final = '# with T.sblock("root"):'
+_RESERVED: Final = ("T", "range")
+
+
+def to_text(node: object) -> str:
+    """A Module's text ends in a line break. A lone Stmt or Expr names what it does not declare as it is."""
+    with deep:
+        if isinstance(node, Expr):
+            return ExprPrinter(Names((), set)).expr(node)
+        if isinstance(node, Module):
+            return _join(module_lines(node)) + "\n"
+        if isinstance(node, PrimFunc):
+            return _join(module_lines(Module((node,))))
+        if isinstance(node, Stmt):
+            printer = StmtPrinter((node,), Names((), lambda: _own_names((node,))))
+            printer.body((node,))
+            return _join(printer.lines)
+    raise TypeError(type(node))
+
+
+def _join(lines: Iterable[Line]) -> str:
+    return "\n".join([INDENT * line.depth + line.text for line in lines])
+
+
+def module_lines(module: Module) -> list[Line]:
+    has_class = module.name is not None or len(module.functions) != 1 or bool(module.attrs)
+    name = Names(("T", "I"), set).fresh(module.name or "Module") if has_class else ""
+    sizes = {identifier(var.name) for func in module.functions for var in func.sizes if var.dtype is INT64}
+    type_vars: set[str] = set()
+    lines = [Line(0, "@I.ir_module"), Line(0, f"class {name}:")] if has_class else []
+    if module.attrs:
+        lines.append(Line(1, f"I.module_attrs({ExprPrinter(Names((), set)).attrs(module.attrs)})"))
+    for place, func in enumerate(module.functions):
+        printer = _FunctionPrinter(func, name, sizes)
+        with deep:
+            printer.function()
+        lines += [Line(0, "")] * bool(place) + printer.lines
+        type_vars.update(printer.type_vars)
+    return [*[Line(0, f'{var} = TypeVar("{var}")') for var in sorted(type_vars)], *lines]
+
+
+def _own_names(body: Body, *others: Var | Buffer) -> set[str]:
+    return {item.name for item in (*others, *[item for stmt in statements(body) for item in declared(stmt)])}
+
+
+class _FunctionPrinter(StmtPrinter):
+    """An int64 size is a TypeVar of the module. An int32 size is quoted where it first appears.
+
+    If some size can be neither, every buffer parameter is a handle that the body matches.
+    """
+
+    def __init__(self, func: PrimFunc, module: str, module_sizes: set[str]) -> None:
+        self.func, self.sizes = func, func.sizes
+        names = Names((module,), lambda: _own_names(func.body, *func.params, *self.sizes))
+        super().__init__(func.body, names, f"{module}." if module else "")
+        self.depth = int(bool(module))
+        self.type_vars: list[str] = []
+        self._module_sizes = module_sizes
+        self._seen: set[Var] = set()
+
+    def function(self) -> None:
+        func = self.func
+        for param in func.params:
+            self.names.declare(param)  # first, because callers know the parameters by name
+        self.names.reserve(_RESERVED)
+        local = self._declare_sizes()
+        offsets = variables(*[buffer.offset for buffer in func.buffers if buffer.offset is not None])
+        later = {param for param in func.params if isinstance(param, Var)}
+        by_handle = any(var.dtype is not INT32 or var in offsets for var in local) or not later.isdisjoint(offsets)
+        by_handle = by_handle or any(identifier(var.name) in self._module_sizes for var in local)
+        handles = {buffer: self.names.fresh(f"{self.names[buffer]}_handle") for buffer in func.buffers if by_handle}
+        params = [f"{handles[each]}: T.handle" if each in handles else self._parameter(each) for each in func.params]
+        returns = "" if func.returns is VOID else f" -> T.{func.returns}"
+        self.line(f"@T.prim_func({'private=True, ' * func.private}s_tir=True)")
+        self.line(f"def {identifier(func.name)}({', '.join(params)}){returns}:", func.span)
+        self.depth += 1
+        for var in local:
+            self.line(f"{self.names[var]} = T.{var.dtype}()")
+        if func.attrs:
+            self.line(f"T.func_attr({{{', '.join([self._attribute(key, value) for key, value in func.attrs])}}})")
+        for buffer, handle in handles.items():
+            self.line(f"{self.names[buffer]} = T.match_buffer({handle}, {self.layout(buffer)})", buffer.span)
+        has_blocks = any(isinstance(stmt, Block) for stmt in statements(func.body))
+        if has_blocks and not (len(func.body) == 1 and isinstance(func.body[0], Block)):
+            self.line(ROOT_COMMENT)
+        self.body(func.body, heads_block=has_blocks)
+        if not func.body:
+            self.line("T.evaluate(0)")
+
+    def _declare_sizes(self) -> list[Var]:
+        """Names the sizes, and returns those that the body must declare."""
+        for buffer in self.func.buffers:
+            if is_implicit_offset(buffer) and isinstance(buffer.offset, Var) and self._owns_offset(buffer):
+                self.names.spell(buffer.offset, f"{self.names[buffer]}.elem_offset")
+        local = []
+        for var in self.sizes:
+            if var not in self.names:
+                name = self.names.declare(var)
+                if var.dtype is INT64:
+                    self.type_vars.append(name)
+                    self._seen.add(var)
+                else:
+                    local.append(var)
+        return local
+
+    def _owns_offset(self, buffer: Buffer) -> bool:
+        """A parameter's implicit offset is read back only if the body uses it, and nothing else binds it."""
+        layouts = [expr for other in self.func.buffers for expr in other.layout]
+        uses = [expr for expr in layouts if buffer.offset in variables(expr)]
+        return len(uses) == 1 and buffer.offset in self.sizes and buffer.offset in expressions(self.func.body)
+
+    def _parameter(self, param: Var | Buffer) -> str:
+        if isinstance(param, Var):
+            self._seen.add(param)
+            return f"{self.names[param]}: T.{param.dtype}"
+        return f"{self.names[param]}: T.Buffer({self.layout(param, typed=True, size=self._size)})"
+
+    def _size(self, size: Expr) -> str:
+        """Quoted if Python could not evaluate it where it stands."""
+        used = variables(size)
+        is_known = self._seen.issuperset(used) and (isinstance(size, Var) or all(var.dtype is not INT64 for var in used))
+        self._seen.update(used)
+        return self.expr(size) if is_known else quote(self.expr(size))
+
+    def _attribute(self, key: str, value: AttrValue) -> str:
+        is_target = key == "target" and isinstance(value, str | Mapping)
+        return f"{quote(key)}: T.target({self.value(value)})" if is_target else f"{quote(key)}: {self.value(value)}"

@@ -1,0 +1,97 @@
+"""A function's body while it is being read, and the table of statements that are written as calls.
+
+`with T.attr(...):` and a bare `T.attr(...)` differ only in where they end. Each opens a frame that
+takes the statements after it, until the enclosing `with`, loop or branch closes it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Final, Literal, NamedTuple, TypeAlias
+
+from tirc.errors import Span, TircError
+from tirc.ir.expr import Buffer, Expr, Var
+from tirc.ir.stmt import AttrValue, Axis, Body, Region, Stmt
+from tirc.syntax.lexer import Node
+from tirc.syntax.literals import Arguments
+
+if TYPE_CHECKING:
+    from tirc.syntax.statements import StmtReader
+
+#: How deep loops, blocks and branches may nest. Each `elif` counts as one more.
+MAX_NESTING: Final = 1_000
+
+Close: TypeAlias = Callable[[Body], Iterable[Stmt]]
+
+
+class Frames:
+    """The statements read so far, in each body that is still open."""
+
+    def __init__(self) -> None:
+        self.current: list[Stmt] = []
+        self._outer: list[tuple[list[Stmt], Close]] = []
+
+    @property
+    def depth(self) -> int:
+        return len(self._outer)
+
+    def open(self, span: Span, close: Close) -> None:
+        """Begins a body. `close` later gives the statements that stand for it in the enclosing one."""
+        if self.depth >= MAX_NESTING:
+            message = f"statements are nested more than {MAX_NESTING:,} deep, the most that tirc reads"
+            raise TircError(message, span, hint="move the inner part to a function of its own")
+        self._outer.append((self.current, close))
+        self.current = []
+
+    def close_to(self, depth: int) -> None:
+        while self.depth > depth:
+            body = tuple(self.current)
+            self.current, close = self._outer.pop()
+            self.current += close(body)
+
+
+class Header:
+    """What a block, or the function as the implicit root block, has declared so far."""
+
+    def __init__(self, body: list[Stmt], depth: int) -> None:
+        self.body = body
+        #: The depth of the scope directly inside the block.
+        self.depth = depth
+        self.axes: list[Axis] = []
+        self.where: Expr | None = None
+        self.regions: dict[str, tuple[Region, ...]] = {}
+        self.attrs: dict[str, AttrValue] = {}
+        #: Allocations written deeper down, which belong at the head of the block.
+        self.hoisted: list[Stmt] = []
+        #: The statement of the block that declares each of these.
+        self.declared: dict[Var | Buffer, Stmt] = {}
+
+
+#: Takes the call, and what is assigned or follows `as`.
+Read: TypeAlias = Callable[["StmtReader", Arguments, Node | None], None]
+Role: TypeAlias = Literal["declares", "acts", "either", "heads"]
+
+
+class StatementForm(NamedTuple):
+    signature: str
+    role: Role
+    read: Read
+
+    def usage(self, title: str) -> str:
+        if self.role == "declares":
+            return f"write `name = {title}(...)`"
+        return f"write `with {title}(...):`" if self.role == "heads" else "write it on a line of its own"
+
+
+#: By canonical name. A method is listed as ".name".
+STATEMENTS: Final[dict[str, StatementForm]] = {}
+
+
+def statement_form(role: Role, signature: str, *names: str) -> Callable[[Read], Read]:
+    """A form that "declares" is assigned to names, one that "acts" is not, and one that "heads" needs `with`."""
+
+    def register(read: Read) -> Read:
+        STATEMENTS.update(dict.fromkeys(names, StatementForm(signature, role, read)))
+        return read
+
+    return register

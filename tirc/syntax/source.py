@@ -1,0 +1,49 @@
+"""Files, bytes and strings as a `Source`: UTF-8, with no byte order mark and "\\n" for line ends."""
+
+from __future__ import annotations
+
+import io
+from typing import TYPE_CHECKING, Final
+
+from tirc.errors import Source, TircError
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+MAX_SOURCE_BYTES: Final = 64 << 20
+
+
+def read_source(path: Path) -> Source:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_SOURCE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise TircError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    return decode_source(str(path), data)
+
+
+def decode_source(name: str, data: bytes) -> Source:
+    _check_size(name, len(data))
+    try:
+        return Source(name, io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read())
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise TircError(
+            f"{name} is not UTF-8 text: line {line} has the byte 0x{error.object[error.start]:02x}",
+            hint="save the file as UTF-8",
+        ) from None
+
+
+def as_source(source: Source | str, name: str = "<text>") -> Source:
+    """A string is the text itself, and is called `name` in diagnostics."""
+    if isinstance(source, Source):
+        return source
+    return decode_source(name, source.encode(errors="surrogatepass"))
+
+
+def _check_size(name: str, size: int) -> None:
+    if size > MAX_SOURCE_BYTES:
+        raise TircError(
+            f"{name} is larger than {MAX_SOURCE_BYTES >> 20} MiB, the most that tirc reads",
+            hint="pass large constants as buffers, or split the module",
+        )
