@@ -1,1 +1,30 @@
-"""tirc: a compiler for TensorIR text."""
+"""tirc: a compiler for TensorIR text.
+
+    kernel = tirc.compile(Path("matmul.tir"))
+    kernel(a, b, c)
+
+Each name loads when it is first used, so importing the package costs nothing.
+"""
+
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+__all__ = ["Module", "TircError", "compile", "lower", "parse"]
+
+if TYPE_CHECKING:
+    from tirc.driver.api import compile, lower, parse
+    from tirc.errors import TircError
+    from tirc.ir import Module
+else:
+    _HOMES = {"Module": "tirc.ir", "TircError": "tirc.errors"}
+
+    def __getattr__(name):
+        from importlib import import_module
+
+        if name not in __all__:
+            raise AttributeError(f"module 'tirc' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(_HOMES.get(name, "tirc.driver.api")), name)
+        return value
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,5 @@
+"""`python -m tirc` is the `tirc` command."""
+
+from tirc.cli import main
+
+main()

@@ -1,0 +1,144 @@
+"""The options of every command that compiles, and the diffs, dumps and timings that they ask for."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import click
+
+from tirc import syntax
+from tirc.cli.common import Decorator, combine, read, write
+from tirc.cli.streams import stderr
+from tirc.driver.compilation import Compilation
+from tirc.driver.files import explaining, write_text
+from tirc.driver.manager import Step
+from tirc.driver.options import Options
+from tirc.ir import Module
+
+
+class Shown(NamedTuple):
+    """What the user wants to see of a compilation, besides its result."""
+
+    diff: bool = False
+    dump_dir: str | None = None
+    time_passes: bool = False
+    remarks: bool = False
+
+
+class Job:
+    """The compilation of one file, as the command line shows it."""
+
+    def __init__(self, options: Options, shown: Shown) -> None:
+        self.compilation = Compilation(options, [self._observe])
+        self._shown = shown
+        self._timings: list[tuple[str, float]] = []
+        self._text = ""  # of the module after the last step; kept only for diffs and dumps
+        self._dumps = 0
+
+    def parse(self, file: str) -> Module:
+        source = read(file)
+        with self.timed("(parse)"):
+            module = self.compilation.select(syntax.parse(source))
+        if self._shown.dump_dir is not None:
+            _clear_dumps(self._shown.dump_dir)
+        if self._shown.diff or self._shown.dump_dir is not None:
+            self._text = str(module)
+            self._dump("input")
+        return module
+
+    def emit(self, module: Module, output: str) -> None:
+        with self.timed("(print)"):
+            text = str(module)
+        self.finish()
+        write(text, output)
+
+    def finish(self) -> None:
+        """Shows what was gathered along the way."""
+        if self._shown.remarks:
+            stderr.report(*self.compilation.context.remarks)
+        if self._shown.time_passes:
+            from tirc.report.tables import show_timings
+
+            stderr.show(show_timings(self._timings))
+
+    @property
+    def seconds(self) -> float:
+        return sum(seconds for _, seconds in self._timings)
+
+    @contextmanager
+    def timed(self, name: str) -> Iterator[None]:
+        start = perf_counter()
+        yield
+        self._timings.append((name, perf_counter() - start))
+
+    def _observe(self, step: Step) -> None:
+        self._timings.append((step.name, step.seconds))
+        if self._text and step.after is not step.before:
+            old, self._text = self._text, str(step.after)
+            if self._shown.diff:
+                stderr.show_diff(old, self._text, f"before {step.name}", f"after {step.name}")
+        self._dump(step.name)
+
+    def _dump(self, name: str) -> None:
+        if self._shown.dump_dir is not None:
+            write_text(os.path.join(self._shown.dump_dir, f"{self._dumps:03}-{name}.dump.tir"), self._text)
+            self._dumps += 1
+
+
+def _clear_dumps(folder: str) -> None:
+    """Makes `folder`, without the dumps of an earlier run: they would pass for steps of this one."""
+    with explaining("write dumps to", folder):
+        if not os.path.exists(folder):
+            os.makedirs(folder, exist_ok=True)
+        for name in os.listdir(folder):
+            if re.fullmatch(r"[0-9]{3,}-.*\.dump\.tir", name):
+                os.unlink(os.path.join(folder, name))
+
+
+func_option = click.option("--func", metavar="NAME", help="Take only this function and those that it calls.")
+remarks_option = click.option("--remarks", is_flag=True, help="Say what was not done, and why.")
+output_option = click.option(
+    "-o", "--output", metavar="FILE", default="-", help="Write here, and only on success."
+)
+
+
+def lowering_options(level: int) -> Decorator:
+    return combine(
+        click.option(
+            "-O",
+            "opt",
+            type=click.IntRange(0, 2),
+            default=level,
+            metavar="LEVEL",
+            help=f"0 only lowers; 1 and 2 also optimise. Default: {level}.",
+        ),
+        click.option("--unchecked", is_flag=True, help="Drop the run-time checks of unproved accesses."),
+    )
+
+
+def compiles(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a command the shared options, and passes it a `Job` in their place."""
+
+    @wraps(function)
+    def with_job(**values: Any) -> Any:
+        options = Options(**{name: values.pop(name) for name in Options._fields if name in values})
+        shown = Shown(**{name: values.pop(name) for name in Shown._fields})
+        return function(Job(options, shown), **values)
+
+    return combine(
+        func_option,
+        click.option(
+            "--strict-float", is_flag=True, help="Never reorder a reduction or fuse its multiply-adds."
+        ),
+        click.option("--diff", is_flag=True, help="Show what each pass changed."),
+        click.option("--dump-dir", metavar="DIR", help="Write the program here after each pass."),
+        click.option("--stop-after", metavar="PASS", help="Stop after this pass; PASS:2 is its second run."),
+        click.option("--time-passes", is_flag=True, help="Show how long each pass took."),
+        remarks_option,
+    )(with_job)

@@ -1,0 +1,183 @@
+"""The commands that run a program: `run` and `bench`."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any, NamedTuple
+
+import click
+
+from tirc.analysis.effects import written_params
+from tirc.backend.inputs import random_arguments
+from tirc.backend.numbers import Array
+from tirc.backend.shim import Externs
+from tirc.cli.common import combine, command
+from tirc.cli.compiling import Job, compiles, lowering_options
+from tirc.cli.streams import stderr, stdout
+from tirc.cli.values import INPUT, NON_NEGATIVE, SIZE
+from tirc.driver.arrays import differences, load_array, load_arrays, save_arrays
+from tirc.driver.compilation import Kernel
+from tirc.driver.options import Machine
+from tirc.driver.timing import measure
+from tirc.ir import Buffer, Module, PrimFunc
+
+
+class Launch(NamedTuple):
+    """What a program runs on, and with."""
+
+    inputs: str | None
+    named: Sequence[tuple[str, str | float]]
+    sizes: Sequence[tuple[str, int]]
+    seed: int
+    libs: Sequence[str]
+    threads: int | None
+    target: str | None
+    interpret: bool
+
+
+class Ready(NamedTuple):
+    """A program that has only to be called."""
+
+    module: Module
+    entry: PrimFunc
+    kernel: Kernel
+    arguments: Sequence[Any]
+
+
+def _launches(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a command the options of `Launch`, and passes it one in their place."""
+
+    @wraps(function)
+    def with_launch(job: Job, **values: Any) -> Any:
+        launch = Launch(**{name: values.pop(name) for name in Launch._fields})
+        return function(job, launch, **values)
+
+    return combine(
+        click.option("--inputs", metavar="FILE.npz", help="Arguments, by parameter name."),
+        click.option(
+            "--input", "named", type=INPUT, multiple=True, help="One argument: an array or a number."
+        ),
+        click.option("--size", "sizes", type=SIZE, multiple=True, help="A symbolic size, such as n=8."),
+        click.option(
+            "--seed", type=click.IntRange(0), default=0, metavar="N", help="For arguments not given."
+        ),
+        click.option("--lib", "libs", metavar="FILE", multiple=True, help="Extern kernels: .so, .c or .py."),
+        click.option("--threads", type=click.IntRange(1), metavar="N", help="Default: one for each core."),
+        click.option("--target", metavar="CPU", help="Generate code for this CPU. Default: the host's."),
+        click.option("--interpret", is_flag=True, help="Run the program as written, in the interpreter."),
+        lowering_options(2),
+    )(with_launch)
+
+
+def _prepare(job: Job, launch: Launch, file: str, externs: Externs) -> Ready:
+    module = job.parse(file)
+    entry = module.entry(job.compilation.options.func)
+    given: dict[str, Array | float] = {} if launch.inputs is None else dict(load_arrays(launch.inputs))
+    given |= {name: load_array(value) if isinstance(value, str) else value for name, value in launch.named}
+    machine = Machine(launch.target, launch.threads, launch.interpret)
+    prepared = job.compilation.prepare(module, machine)
+    arguments = random_arguments(module, entry, given, dict(launch.sizes), launch.seed)
+    with job.timed("(load)" if launch.interpret else "(generate code)"), _interruptible():
+        kernel = job.compilation.load(prepared, machine, externs)
+    job.finish()
+    return Ready(module, entry, kernel, arguments)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Lets Ctrl-C end the process. Python's own handler would wait for native code to return."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@command(
+    "tirc run softmax.tir --size rows=4",
+    "tirc run matmul.tir --inputs in.npz --save out.npz",
+    "tirc run offload.tir --lib npu.c --input X=x.npy --expect want.npz",
+)
+@click.argument("file")
+@click.option("--save", metavar="FILE.npz", help="Write every buffer parameter here, by name.")
+@click.option("--expect", metavar="FILE.npz", help="Exit with 1 unless the results match these arrays.")
+@click.option("--rtol", type=NON_NEGATIVE, help="Relative tolerance of --expect. Default: by type.")
+@click.option("--atol", type=NON_NEGATIVE, help="Absolute tolerance of --expect. Default: by type.")
+@click.option("--trace-calls", is_flag=True, help="Log each extern call.")
+@click.option("--check-calls", is_flag=True, help="Catch an extern that writes outside its access pointers.")
+@compiles
+@_launches
+def run(
+    job: Job,
+    launch: Launch,
+    file: str,
+    save: str | None,
+    expect: str | None,
+    rtol: float | None,
+    atol: float | None,
+    trace_calls: bool,
+    check_calls: bool,
+) -> bool:
+    """Compile a program and run it once.
+
+    Arguments that are not given get seeded random values. Without --save or --expect, it prints a
+    summary of the buffers that the program writes.
+    """
+    if expect is None and (rtol, atol) != (None, None):
+        click.get_current_context().fail("--rtol and --atol need --expect")
+    expected = {} if expect is None else load_arrays(expect)
+    externs = Externs(launch.libs, trace=stderr.line if trace_calls else None, check=check_calls)
+    ready = _prepare(job, launch, file, externs)
+
+    @_interruptible()
+    def call() -> tuple[dict[str, Array], object]:
+        returned = ready.kernel(*ready.arguments)
+        pairs = zip(ready.entry.params, ready.arguments, strict=True)
+        return {param.name: value for param, value in pairs if isinstance(param, Buffer)}, returned
+
+    arrays, returned = externs.isolated(call)
+    if save is not None:
+        save_arrays(save, arrays)
+    if save is None and expect is None:
+        _summarise(ready, arrays, returned)
+    spans = {buffer.name: buffer.span for buffer in ready.entry.buffers}
+    errors = differences(arrays, expected, spans, rtol, atol)
+    stderr.report(*errors)
+    return bool(errors)
+
+
+def _summarise(ready: Ready, arrays: dict[str, Array], returned: object) -> None:
+    from tirc.report.arrays import show_arrays
+
+    if written := {buffer.name for buffer in written_params(ready.module, ready.entry)}:
+        stdout.show(show_arrays({name: array for name, array in arrays.items() if name in written}))
+    if returned is not None:
+        stdout.line(f"{ready.entry.name} returns {returned}")
+
+
+@command("tirc bench matmul.tir", "tirc bench softmax.tir --size rows=4096 --threads 1")
+@click.argument("file")
+@click.option("--seconds", type=NON_NEGATIVE, default=1.0, help="How long to keep calling. Default: 1.")
+@compiles
+@_launches
+def bench(job: Job, launch: Launch, file: str, seconds: float) -> None:
+    """Compile a program and time calls of it.
+
+    Every call gets the same arrays, so they are as warm in the caches as they can be.
+    """
+    from tirc.report.tables import duration, show_table
+
+    externs = Externs(launch.libs)
+    ready = _prepare(job, launch, file, externs)
+    timing = externs.isolated(_interruptible()(lambda: measure(ready.kernel, ready.arguments, seconds)))
+    times = map(duration, (timing.best, timing.median, timing.worst))
+    row = (ready.entry.name, *times, str(timing.calls), duration(job.seconds))
+    stdout.show(show_table(("function", "best", "median", "worst", "calls", "compile"), [row], "<>>>>>"))

@@ -1,0 +1,80 @@
+"""`tirc passes`: the reference to passes and pipelines, made from their own definitions."""
+
+from __future__ import annotations
+
+import sys
+from inspect import cleandoc
+from textwrap import fill, indent
+
+import click
+
+from tirc.cli.common import command
+from tirc.cli.streams import stdout
+from tirc.driver.options import OptionError
+from tirc.driver.pipelines import PASSES, PIPELINES
+from tirc.driver.specs import options_of, spec_of
+from tirc.errors import suggest
+from tirc.passes.base import Pass
+
+_WIDTH = 100
+
+
+@command("tirc passes", "tirc passes simplify")
+@click.argument("name", required=False)
+def passes(name: str | None) -> None:
+    """List the passes, their options and the named pipelines.
+
+    With NAME, describe that one in full.
+    """
+    if name is None:
+        stdout.write(_overview())
+    elif name in PASSES:
+        stdout.write(_description(PASSES[name]))
+    elif name in PIPELINES:
+        stdout.write(",".join(map(spec_of, PIPELINES[name]())) + "\n")
+    else:
+        hint = suggest(name, [*PASSES, *PIPELINES]) or "`tirc passes` lists them"
+        raise OptionError(f"no pass is called {name}", hint=hint)
+
+
+def _overview() -> str:
+    column = max(map(len, [*PASSES, *PIPELINES])) + 4
+
+    def entry(name: str, text: str) -> str:
+        first = f"  {name}".ljust(column)
+        return fill(
+            text, _WIDTH, initial_indent=first, subsequent_indent=" " * column, break_on_hyphens=False
+        )
+
+    lines = ["Passes:"]
+    for name, cls in PASSES.items():
+        lines.append(entry(name, cleandoc(cls.__doc__ or name).partition("\n")[0]))
+        lines += [entry("", option) for option in _options(cls)]
+    lines += ["", "Pipelines:"]
+    lines += [entry(name, ", ".join(map(spec_of, make()))) for name, make in PIPELINES.items()]
+    return "\n".join([*lines, "", "`tirc passes NAME` describes one in full.", ""])
+
+
+def _description(cls: type[Pass]) -> str:
+    """The pass's own docstring, its options, and the explanation that opens its file."""
+    options = indent("\n".join(_options(cls)), "  ")
+    parts = [
+        f"{cls.name}: {cleandoc(cls.__doc__ or '')}",
+        options and f"Options:\n{options}",
+        (sys.modules[cls.__module__].__doc__ or "").partition("\n\n")[2].rstrip(),
+    ]
+    return "\n\n".join(part for part in parts if part) + "\n"
+
+
+def _options(cls: type[Pass]) -> list[str]:
+    lines = []
+    for option in options_of(cls):
+        default = ",".join(option.spell(option.default)).removeprefix(f"{option.key}=")
+        traits = {
+            "required": option.required,
+            "may be repeated": option.repeats,
+            f"default: {default}": default,
+        }
+        stated = "; ".join(trait for trait, holds in traits.items() if holds)
+        lines.append(f"{{{option.key}={option.expects}}}" + (f" ({stated})" if stated else ""))
+    return lines

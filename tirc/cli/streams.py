@@ -1,0 +1,84 @@
+"""Standard output and standard error. Everything that tirc prints goes through here.
+
+A reader that leaves early, as `head` does, only loses the rest: the command ends quietly, with the
+status that it would have had anyway.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Literal, TextIO
+
+from tirc.driver.files import explaining
+from tirc.errors import Diagnostic, TircError
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+
+class Stream:
+    def __init__(self, name: Literal["stdout", "stderr"]) -> None:
+        self._name = name
+
+    @property
+    def _file(self) -> TextIO | None:
+        file: TextIO | None = getattr(sys, self._name)  # golden tests replace it
+        return file
+
+    @property
+    def is_terminal(self) -> bool:
+        return self._file is not None and self._file.isatty()
+
+    @property
+    def colour(self) -> bool:
+        return self.is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+    def write(self, text: str) -> None:
+        """Files and pipes get UTF-8, which is what tirc reads. A terminal gets escapes for what it lacks."""
+        if (file := self._file) is None:
+            raise TircError("cannot write standard output: it is closed")
+        data = memoryview(text.encode(file.encoding if file.isatty() else "utf-8", "backslashreplace"))
+        with explaining("write", "standard output"), suppress(BrokenPipeError):
+            try:
+                file.flush()
+                while data:  # under `python -u`, a write may be partial
+                    data = data[file.buffer.write(data) :]
+                file.buffer.flush()
+            except OSError:
+                # Python flushes again as it exits, and would complain.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())
+                raise
+
+    def line(self, text: str) -> None:
+        """Writes one line that may hold users' text."""
+        from tirc.report.text import visible
+
+        self.write(f"{visible(text)}\n")
+
+    def show(self, text: Text) -> None:
+        from tirc.report.text import render
+
+        self.write(render(text, self.colour))
+
+    def show_diff(self, old: str, new: str, old_name: str, new_name: str) -> None:
+        from tirc.report.diff import show_diff
+
+        self.show(show_diff(old, new, old_name, new_name, guides=not self.colour))
+
+    def report(self, *diagnostics: Diagnostic) -> None:
+        for diagnostic in diagnostics:
+            from tirc.report.diagnostics import show_diagnostic
+
+            self.show(show_diagnostic(diagnostic))
+
+
+class _Messages(Stream):
+    def write(self, text: str) -> None:
+        with suppress(TircError):  # there is nowhere left to say so
+            super().write(text)
+
+
+stdout = Stream("stdout")
+stderr = _Messages("stderr")

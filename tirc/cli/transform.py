@@ -1,0 +1,74 @@
+"""The commands that run passes and no code: `lower`, `opt` and `check`."""
+
+from __future__ import annotations
+
+import click
+
+from tirc.cli.common import command, for_each
+from tirc.cli.compiling import (
+    Job,
+    Shown,
+    compiles,
+    func_option,
+    lowering_options,
+    output_option,
+    remarks_option,
+)
+from tirc.driver.options import Options
+from tirc.driver.pipelines import PASSES, PIPELINES
+from tirc.errors import Source
+
+
+@command("tirc lower matmul.tir", "tirc lower matmul.tir --diff -o lowered.tir")
+@click.argument("file")
+@output_option
+@lowering_options(1)
+@compiles
+def lower(job: Job, file: str, output: str) -> None:
+    """Lower a program to flat, simplified loops.
+
+    The result is TensorIR text again, and is the same on every machine.
+    """
+    job.emit(job.compilation.lower(job.parse(file)), output)
+
+
+@command("tirc opt matmul.tir -p simplify --diff", "tirc opt matmul.tir -p 'lower,simplify'")
+@click.argument("file")
+@click.option(
+    "-p",
+    "--passes",
+    "specs",
+    metavar="SPEC",
+    multiple=True,
+    required=True,
+    help="Passes and pipelines, as in 'a,b{option=1}'. May be repeated.",
+)
+@output_option
+@compiles
+def opt(job: Job, file: str, specs: tuple[str, ...], output: str) -> None:
+    """Check a program, then apply the passes that you name.
+
+    `tirc passes` lists them, with their options.
+    """
+    from tirc.driver.specs import parse_spec
+
+    passes = [each for spec in specs for each in parse_spec(Source("-p", spec), PASSES, PIPELINES)]
+    job.emit(job.compilation.transform(job.parse(file), passes), output)
+
+
+@command("tirc check kernels/*.tir", "tirc check --remarks gather.tir")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@func_option
+@remarks_option
+def check(files: tuple[str, ...], func: str | None, remarks: bool) -> bool:
+    """Check names, types, bounds and loop kinds.
+
+    It prints nothing for a correct program.
+    """
+
+    def check_one(file: str) -> None:
+        job = Job(Options(func=func), Shown(remarks=remarks))
+        job.compilation.check(job.parse(file))
+        job.finish()
+
+    return for_each(files, check_one)

@@ -1,0 +1,65 @@
+"""The types of options' values that click lacks. A value of the wrong form is wrong usage."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+import click
+
+_T = TypeVar("_T")
+
+
+def _kind(name: str, example: str, convert: Callable[[str], _T]) -> click.ParamType[_T]:
+    """A type whose values help calls `name`, and whose `convert` refuses one with ValueError."""
+
+    class Kind(click.ParamType):  # type: ignore[type-arg]
+        def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+            return name
+
+        def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> _T:
+            try:
+                return convert(str(value))
+            except ValueError:
+                self.fail(f"{value} is not {example}", param, ctx)
+
+    Kind.name = name
+    return Kind()
+
+
+def _split(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not name or not value:
+        raise ValueError(text)
+    return name, value
+
+
+def _input(text: str) -> tuple[str, str | float]:
+    """A parameter's name, with a number or else the path of an array."""
+    name, value = _split(text)
+    if value.lower() in ("true", "false"):
+        return name, value.lower() == "true"
+    for number in (int, float):
+        with suppress(ValueError):
+            return name, number(value)
+    return name, value
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, value = _split(text)
+    if not value.isdecimal():
+        raise ValueError(text)
+    return name, int(value)
+
+
+def _non_negative(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise ValueError(text)
+    return float(text)
+
+
+INPUT = _kind("NAME=VALUE", "like A=a.npy or alpha=0.5", _input)
+SIZE = _kind("NAME=N", "like n=8", _size)
+NON_NEGATIVE = _kind("X", "a number of 0 or more", _non_negative)

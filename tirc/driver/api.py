@@ -1,0 +1,85 @@
+"""The Python interface. `tirc` exports these names, and docs/python.md describes them."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import TYPE_CHECKING, TypeAlias
+
+from tirc import syntax
+from tirc.driver.compilation import Compilation, Kernel
+from tirc.driver.options import Machine, OptionError, Options
+from tirc.errors import TircError
+from tirc.ir import Module
+
+if TYPE_CHECKING:
+    from tirc.backend.shim import Libs
+
+#: A file's path, a program's text, or a parsed module.
+Program: TypeAlias = os.PathLike[str] | str | Module
+
+
+def parse(source: Program) -> Module:
+    """Reads TensorIR text, or the file at a `Path`. `str(module)` is its canonical text."""
+    if isinstance(source, Module):
+        return source
+    if isinstance(source, os.PathLike):
+        return syntax.parse(syntax.read_source(os.fspath(source)))
+    if not isinstance(source, str):
+        hint = "give text, a Path or a tirc.Module; for a TVM object, give its .script()"
+        raise TircError(f"cannot read a program from a {type(source).__name__}", hint=hint)
+    if re.fullmatch(r".*\.(tir|py)", source):
+        raise TircError("a string is a program's text, not a file's name", hint=f"pass Path({source!r})")
+    return syntax.parse(source)
+
+
+def lower(
+    source: Program,
+    *,
+    func: str | None = None,
+    opt: int = 1,
+    strict_float: bool = False,
+    unchecked: bool = False,
+) -> Module:
+    """Checks a program and lowers it to flat loops, as `tirc lower` does."""
+    compilation = _start(Options(func, opt, strict_float, unchecked))
+    return compilation.lower(compilation.select(parse(source)))
+
+
+def compile(
+    source: Program,
+    *,
+    func: str | None = None,
+    opt: int = 2,
+    threads: int | None = None,
+    libs: Libs | None = None,
+    target: str | None = None,
+    strict_float: bool = False,
+    unchecked: bool = False,
+    interpret: bool = False,
+) -> Kernel:
+    """Compiles a program's entry function. Call the result with its arguments, in parameter order.
+
+    func          the entry; by default `main`, or the only public function
+    opt           0 only lowers; 1 and 2 also optimise
+    threads       for parallel loops; by default, one for each core
+    libs          extern kernels: paths of .so, .c or .py files, or a dict of callables
+    target        the CPU to generate code for; by default, the host's
+    strict_float  never reorder a reduction or fuse its multiply-adds
+    unchecked     drop the run-time checks of accesses that were not proved in bounds
+    interpret     run the program as written in the interpreter, and generate no code
+    """
+    from tirc.backend.shim import Externs
+
+    if threads is not None and not (isinstance(threads, int) and threads >= 1):
+        raise OptionError(f"threads cannot be {threads!r}", hint="give 1 or more, or None for every core")
+    compilation = _start(Options(func, opt, strict_float, unchecked))
+    machine = Machine(target, threads, interpret)
+    prepared = compilation.prepare(compilation.select(parse(source)), machine)
+    return compilation.load(prepared, machine, Externs(libs))
+
+
+def _start(options: Options) -> Compilation:
+    if options.opt not in (0, 1, 2):
+        raise OptionError(f"opt cannot be {options.opt!r}", hint="give 0, 1 or 2")
+    return Compilation(options)

@@ -1,0 +1,133 @@
+"""Golden tests: a program whose comments name tirc commands, beside a transcript of what they print.
+
+    scale.tir                              scale.tir.expected
+    # RUN: tirc check %s                   $ tirc check %s
+    @T.prim_func                           [stderr]
+    def main(...):                         scale.tir:5:9: error: ...
+                                           [exit 1]
+
+Commands run in the test's folder and in this process, so a transcript depends neither on where the
+folder is nor on a shell. A transcript is compared as a whole and never parsed. Users keep these
+files, so the format, which docs/commands.md defines, may grow but must not change.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import chdir
+from pathlib import Path
+from typing import NamedTuple
+
+from tirc.driver.files import explaining, write_text
+from tirc.errors import Source, Span, TircError, note
+
+_RUN = re.compile(r"^[ \t]*#[ \t]*RUN:[ \t]*(.*?)[ \t]*$", re.MULTILINE)
+_SHELL_SYNTAX = re.compile(r"[0-9&]?[<>].*|[&;]+|\|[|&]")
+
+
+class Captured(NamedTuple):
+    """What one command did."""
+
+    status: int
+    stdout: str
+    stderr: str
+
+
+#: Runs tirc with some arguments and some standard input.
+Invoke = Callable[[Sequence[str], str], Captured]
+
+
+class GoldenTest(NamedTuple):
+    path: Path
+
+    @property
+    def expected_path(self) -> Path:
+        return self.path.with_name(f"{self.path.name}.expected")
+
+    def commands(self) -> list[Span]:
+        source = Source(str(self.path), _read(self.path))
+        return [Span(source, *match.span(1)) for match in _RUN.finditer(source.text)]
+
+    def expected(self) -> str | None:
+        return _read(self.expected_path) if os.path.exists(self.expected_path) else None
+
+    def update(self, transcript: str) -> None:
+        write_text(str(self.expected_path), transcript)
+
+    def transcript(self, invoke: Invoke) -> str:
+        """Runs the commands. Wrong usage or a bug in tirc is an error, never a result to keep."""
+        commands = self.commands()
+        if not commands:
+            hint = "start it with a line such as `# RUN: tirc lower %s`"
+            raise TircError(f"{self.path} names no command", hint=hint)
+        with chdir(self.path.parent):
+            return _plain("\n".join([self._record(command, invoke) for command in commands]))
+
+    def _record(self, command: Span, invoke: Invoke) -> str:
+        name = f"./{self.path.name}" if self.path.name.startswith("-") else self.path.name
+        status, stdout, stderr = 0, "", ""
+        for stage in _stages(command):
+            status, stdout, messages = invoke([word.replace("%s", name) for word in stage], stdout)
+            if status > 1:
+                problem = "is not a valid command" if status == 2 else "met a bug in tirc"
+                raise TircError(f"this {problem}", command, notes=map(note, messages.splitlines()))
+            stderr += messages
+            if status:
+                break
+        sections = [stdout, f"[stderr]\n{stderr}" if stderr else "", f"[exit {status}]\n" if status else ""]
+        return f"$ {command.text}\n{''.join(sections)}"
+
+
+def discover(paths: Iterable[Path]) -> list[GoldenTest]:
+    """Each file in `paths`, and the tests in each folder, at any depth and in a fixed order.
+
+    In a folder, a program with neither a command nor a transcript is only an input to other tests.
+    """
+    tests: list[GoldenTest] = []
+    for path in paths:
+        if not os.path.isdir(path):
+            tests.append(GoldenTest(path))
+            continue
+        programs = [GoldenTest(file) for file in sorted(path.rglob("*.tir")) if file.is_file()]
+        found = [test for test in programs if test.expected_path.exists() or test.commands()]
+        if not found:
+            hint = "a test is a .tir file with a line such as `# RUN: tirc lower %s`"
+            raise TircError(f"there are no tests in {path}", hint=hint)
+        tests += found
+    return list(dict.fromkeys(tests))
+
+
+def _stages(command: Span) -> list[list[str]]:
+    """The arguments of each tirc command in `tirc ... | tirc ...`."""
+    try:
+        words = shlex.split(command.text)
+    except ValueError as error:
+        raise TircError(f"cannot split this command: {str(error).lower()}", command) from None
+    stages: list[list[str]] = [[]]
+    for word in words:
+        if _SHELL_SYNTAX.fullmatch(word):
+            hint = "both outputs and the exit status are recorded; give each command its own RUN line"
+            raise TircError(f"no shell runs this command, so it cannot use {word}", command, hint=hint)
+        if word == "|":
+            stages.append([])
+        else:
+            stages[-1].append(word)
+    for stage in stages:
+        if stage[:1] != ["tirc"]:
+            raise TircError("a test runs only tirc", command, hint="start each command with `tirc`")
+        if stage[1:2] == ["test"]:
+            raise TircError("a test cannot run `tirc test`", command)
+    return [stage[1:] for stage in stages]
+
+
+def _read(path: Path) -> str:
+    with explaining("read", str(path)):
+        return _plain(path.read_bytes().decode("utf-8-sig", errors="replace"))
+
+
+def _plain(text: str) -> str:
+    """`text` with the line ends that it had before any checkout changed them."""
+    return re.sub(r"\r\n?", "\n", text)
