@@ -95,7 +95,7 @@ class _Kernel:
         if dtype is VOID:
             return None
         lanes = np.frombuffer(result, numpy_dtype(dtype), dtype.lanes)
-        return lanes.item() if dtype.lanes == 1 else lanes.copy()
+        return lanes.item() if dtype.lanes == 1 else lanes.tolist()
 
 
 def load(module: Module, entry: str | None, options: Options) -> Callable[..., object]:

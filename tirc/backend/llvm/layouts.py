@@ -6,16 +6,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
+from tirc.analysis.layout import element_count
 from tirc.analysis.scope import entry_facts
 from tirc.arith import Facts
-from tirc.backend.llvm.emit import I1, I64, Value
+from tirc.backend.llvm.emit import F64, I1, I64, Value
 from tirc.backend.llvm.expressions import Expressions, row_major
-from tirc.backend.llvm.operators import clamp, divide
-from tirc.ir import INT64, Buffer, Expr, PrimFunc, Var
-from tirc.ir.build import int_value
+from tirc.backend.llvm.operators import divide
+from tirc.ir import FLOAT64, INT64, Binary, Buffer, Cast, Expr, PrimFunc, Var
+from tirc.ir.build import binary, cast, int_value
 from tirc.ir.rewrite import substitute
 from tirc.ir.walk import variables
 
@@ -39,19 +41,27 @@ def size_of(frame: Expressions, buffer: Buffer) -> Value | int:
     extents = [int_value(extent) for extent in buffer.shape]
     if not buffer.strides and None not in extents:
         return prod(max(extent or 0, 0) for extent in extents) * buffer.dtype.bytes
-    fn = frame.fn
-
-    def times(a: Value, b: Value) -> Value:
-        return fn.select(fn.compare("ugt", a, fn.op("udiv", -1, b | b.eq(0).cast("zext", I64))), -1, a * b)
-
-    shape = [clamp(frame.index(extent), 0, INT64.limits[1]) for extent in buffer.shape]
-    count = fn.const(I64, 1)
-    if buffer.strides:
-        for extent, stride in zip(shape, frame.strides(buffer), strict=True):
-            count = fn.intrinsic("uadd.sat", I64, count, times(extent - 1, stride))
+    shape = [frame.index(extent) for extent in buffer.shape]
+    count = binary("*", element_count(_in_int64(buffer)), buffer.dtype.bytes)
+    size = frame.fn.select(_estimate(frame, count) < float(INT64.limits[1] // 2), frame.index(count), -1)
     for extent in shape:
-        count = fn.select(extent.eq(0), 0, count) if buffer.strides else times(count, extent)
-    return times(count, count.like(buffer.dtype.bytes))
+        size = frame.fn.select(extent > 0, size, 0)
+    return size
+
+
+def _in_int64(buffer: Buffer) -> Buffer:
+    shape, strides = (tuple(cast(expr, INT64) for expr in part) for part in (buffer.shape, buffer.strides))
+    return replace(buffer, shape=shape, strides=strides)
+
+
+def _estimate(frame: Expressions, index: Expr) -> Value:
+    """An index as a double, which does not wrap where a product of sizes would."""
+    match index:
+        case Binary("+" | "-" | "*" as op, a, b) if index.dtype is INT64 or index.exact:
+            return frame.unit.operators.binary(op, FLOAT64, _estimate(frame, a), _estimate(frame, b))
+        case Cast(value) if index.exact:
+            return _estimate(frame, value)
+    return frame.index(index).cast("sitofp", F64)
 
 
 def bind_sizes(

@@ -1,0 +1,173 @@
+"""Register tiling, packing, transposing and row splitting keep a program's results."""
+
+import random
+
+import numpy as np
+import pytest
+
+import tirc
+from tirc.backend.interpreter import Interpreter
+from tirc.backend.llvm import Target, compile_native, machine
+from tirc.backend.llvm.program import generate
+from tirc.backend.llvm.unit import Options
+from tirc.backend.numbers import numpy_dtype
+
+HOST = Target.host()
+TARGETS = [
+    HOST,
+    *(t for t in map(Target.named, ("avx2", "x86-64")) if HOST.is_x86 and t.features <= HOST.features),
+]
+
+
+def check(text, target=HOST, strict_float=False):
+    """Small integers keep float sums exact in any order. Under `strict_float` any values must agree."""
+    module, rng = tirc.lower(text), np.random.default_rng(0)
+    arrays = []
+    for buffer in module.entry().buffers:
+        shape = [extent.value for extent in buffer.shape]
+        values = rng.normal(size=shape) * 3 if strict_float else rng.integers(-128, 128, shape)
+        arrays.append(
+            values.astype("int8" if buffer.dtype.is_int else "float64").astype(numpy_dtype(buffer.dtype))
+        )
+    expected = [array.copy() for array in arrays]
+    Interpreter(tirc.parse(text))(*expected)
+    compile_native(module, target=target, threads=2, strict_float=strict_float)(*arrays)
+    for actual, wanted in zip(arrays, expected, strict=True):
+        np.testing.assert_array_equal(actual, wanted, text)
+
+
+def random_nest(rng):
+    """Loops in any order around one update, whose operands walk any of them in any layout."""
+    extents = {name: rng.choice([1, 2, 3, 4, 5, 8, 16, 19, 33]) for name in "ijkl"[: rng.randint(2, 4)]}
+    while np.prod(list(extents.values())) > 3000:
+        extents[max(extents, key=extents.get)] //= 2
+    names = list(extents)
+    spatial = rng.sample(names, rng.randint(0, len(names)))
+    result, *operands = rng.choice(
+        [["float32"] * 3] * 3
+        + [["float64"] * 3, ["int32", "uint8", "int8"], ["int32", "int16", "int8"], ["int64"] * 3]
+    )
+
+    def access(buffer, axes, dtype, loose):
+        index, size = "0", 1
+        for name in axes:
+            step = size * (rng.choice([1, 1, 1, 2]) if loose else 1)
+            walk = name if rng.random() < 0.9 else f"({extents[name] - 1} - {name})"
+            index, size = f"{index} + {walk} * {step}", size + step * (extents[name] - 1)
+        return f'{buffer}: T.Buffer(({size},), "{dtype}")', f"{buffer}[{index}]"
+
+    (out, place) = access("C", spatial, result, rng.random() < 0.2)
+    params, reads = zip(
+        *(
+            access(b, rng.sample(names, rng.randint(1, len(names))), d, True)
+            for b, d in zip("AB", operands, strict=True)
+        ),
+        strict=True,
+    )
+    a, b = (f'T.Cast("{result}", {read})' for read in reads)
+    guarded = f"T.if_then_else({rng.choice(names)} > 1, {a}, {b})"
+    forms = [f"{place} + {a} * {b}"] * 4 + [
+        f"T.max({a} - {b}, {place})",
+        f"{place} + {guarded}",
+        f"{a} - {place}",
+    ]
+    order = rng.sample(names, len(names))
+    initialises = rng.random() < 0.4
+    if initialises:
+        order.sort(key=lambda name: name not in spatial)
+    lines = ["@T.prim_func", f"def main({', '.join(params)}, {out}):"]
+    for depth, name in enumerate(order, 1):
+        if initialises and depth == len(spatial) + 1:
+            lines.append("    " * depth + f"{place} = 3")
+        licence = ', annotations={"tirc.reduce": 1}' if name not in spatial and rng.random() < 0.9 else ""
+        kind = "vectorized" if name == order[-1] and name in spatial and rng.random() < 0.5 else "serial"
+        lines.append("    " * depth + f"for {name} in T.{kind}({extents[name]}{licence}):")
+    return "\n".join([*lines, "    " * (len(order) + 1) + f"{place} = {rng.choice(forms)}\n"])
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_random_nests(seed):
+    strict_float = seed % 4 == 0
+    check(random_nest(random.Random(seed)), TARGETS[seed % len(TARGETS)], strict_float)
+
+
+DENSE = """
+@T.prim_func
+def main(A: T.Buffer((5, 150), "{a}"), B: T.Buffer((18, 150), "{b}"), C: T.Buffer((5, 18), "{c}")):
+    for i, j, k in T.grid(5, 18, 150):
+        with T.sblock("C"):
+            vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+            with T.init():
+                C[vi, vj] = 0
+            C[vi, vj] = C[vi, vj] + T.Cast("{c}", A[vi, vk]) * T.Cast("{c}", B[vj, vk])
+"""
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+@pytest.mark.parametrize(("a", "b"), [("int8", "uint8"), ("uint8", "uint8")])
+def test_products_of_bytes(target, a, b):
+    check(DENSE.format(a=a, b=b, c="int32"), target)
+
+
+def test_a_strict_reduction_is_packed_but_keeps_its_order():
+    check(DENSE.format(a="float32", b="float32", c="float32"), strict_float=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows", "columns"), [("float32", 130, 21), ("uint8", 17, 40), ("float64", 9, 4)]
+)
+def test_transposes(dtype, rows, columns):
+    check(f"""
+@T.prim_func
+def main(A: T.Buffer(({columns}, {rows}), "{dtype}"), B: T.Buffer(({rows}, {columns}), "{dtype}")):
+    for i in T.parallel({rows}):
+        for j in range({columns}):
+            B[i, j] = B[i, j] + A[j, i]
+""")
+
+
+FUSED = """
+@T.prim_func
+def main(A: T.Buffer((2, 5, {width}), "float32"), B: T.Buffer((2, 7, {width} + 2), "float32")):
+    for outer in range(T.ceildiv(14 * ({width} + 2), 16)):
+        for inner in T.vectorized(16):
+            with T.sblock("pad"):
+                c = T.axis.spatial(2, (outer * 16 + inner) // (7 * ({width} + 2)))
+                y = T.axis.spatial(7, (outer * 16 + inner) % (7 * ({width} + 2)) // ({width} + 2))
+                x = T.axis.spatial({width} + 2, (outer * 16 + inner) % ({width} + 2))
+                T.where(outer * 16 + inner < 14 * ({width} + 2))
+                B[c, y, x] = T.if_then_else(1 <= y and y < 6 and 1 <= x and x <= {width}, A[c, y - 1, x - 1], T.float32(x))
+"""
+
+
+@pytest.mark.parametrize("width", [1, 5, 29])
+def test_vectors_of_fused_loops(width):
+    for target in TARGETS:
+        check(FUSED.format(width=width), target)
+
+
+def test_a_recurrence_over_other_elements_stays_in_order():
+    check("""
+@T.prim_func
+def main(A: T.Buffer((66,), "int32")):
+    B = T.decl_buffer((64,), "int32", data=A.data, elem_offset=1)
+    for k, i in T.grid(3, 64):
+        B[i] = B[i] + A[i]
+""")
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "wanted", "unwanted"),
+    [
+        (DENSE.format(a="uint8", b="int8", c="int32"), "cascadelake", "vpdpbusd", "gather"),
+        (DENSE.format(a="float32", b="float32", c="float32"), "avx2", "vfmadd231ps", "zmm"),
+        (FUSED.format(width=29), "avx512", "zmm", "gather"),
+    ],
+    ids=["bytes", "floats", "fused"],
+)
+def test_the_target_decides_the_instructions(text, name, wanted, unwanted):
+    target = Target.named(name)
+    program = generate(tirc.lower(text), None, Options(target))
+    assembly = machine.assembly(str(program.unit.module), target, 2)
+    assert wanted in assembly
+    assert unwanted not in assembly
