@@ -72,8 +72,9 @@ class GoldenTest(NamedTuple):
         for stage in _stages(command):
             status, stdout, messages = invoke([word.replace("%s", name) for word in stage], stdout)
             if status > 1:
-                problem = "is not a valid command" if status == 2 else "met a bug in tirc"
-                raise TircError(f"this {problem}", command, notes=map(note, messages.splitlines()))
+                problem = "this is not a valid command" if status == 2 else "this command met a bug in tirc"
+                notes = [note(f"it printed: {line}") for line in messages.splitlines()]
+                raise TircError(problem, command, notes=notes)
             stderr += messages
             if status:
                 break

@@ -11,7 +11,7 @@ from tirc.backend.numbers import Array
 from tirc.driver.arrays import type_of
 from tirc.report.tables import show_table
 
-_SHOWN = 6  # values of each array
+_SHOWN = 8  # values of each array
 
 
 def show_arrays(arrays: Mapping[str, Array]) -> Text:
