@@ -66,9 +66,9 @@ def _box(buffer: Buffer, group: Sequence[Access], facts: Facts, inner: frozenset
 def _side(group: Sequence[Access], dimension: int, facts: Facts, inner: frozenset[Var]) -> Range | None:
     direct = [it.node for it in group if isinstance(it.node, Load | Store) and it.buffer is it.storage]
     if len(direct) == len(group) and len(written := {node.indices[dimension] for node in direct}) == 1:
-        (index,) = written
-        if index.dtype.lanes == 1 and inner.isdisjoint(variables(index)):
-            return Range(index)
+        (point,) = written
+        if point.dtype.lanes == 1 and inner.isdisjoint(variables(point)):
+            return Range(point)
     low: Linear | None = None
     high: Linear | None = None
     for access in group:

@@ -58,7 +58,7 @@ class Cursor(Generic[_S_co]):
             facts = entry_facts(self.func)
         else:
             block = parent.scope
-            facts = facts_inside(parent.facts, parent.stmt, self.branch, block and block.stmt)
+            facts = facts_inside(parent.facts, parent.stmt, self.branch, block.stmt if block else None)
         for earlier in self.siblings[: self.position]:
             if isinstance(earlier, Let | Assert | Match):
                 facts = facts_after(facts, earlier)
