@@ -15,10 +15,10 @@ from typing import Final
 from tirc.ir.build import int_value
 from tirc.ir.dtype import BOOL, INT32
 from tirc.ir.expr import Buffer, BufferUse, Const, Expr, Var
-from tirc.ir.stmt import Alloc, Body, Evaluate, Match, Module, PrimFunc, Region, Stmt
+from tirc.ir.stmt import Alloc, Block, Body, Evaluate, Match, Module, PrimFunc, Region, Stmt
 
 _NOTHING: Final = Const(0, INT32)
-_SPELLING: Final[dict[type, tuple[str, ...]]] = {Module: ("name",), Alloc: ("scalar",), Match: ("binds",)}
+_IGNORED: Final[dict[type, tuple[str, ...]]] = {Module: ("name",), Alloc: ("scalar",), Match: ("binds",), Block: ("identity",)}
 
 
 def equal(a: Module | PrimFunc | Stmt | Body | Expr, b: Module | PrimFunc | Stmt | Body | Expr) -> bool:
@@ -75,4 +75,4 @@ def _is_idle(item: object) -> bool:
 
 @cache
 def _fields(node: type) -> list[str]:
-    return [field.name for field in fields(node) if field.name not in ("span", *_SPELLING.get(node, ()))]
+    return [field.name for field in fields(node) if field.name not in ("span", *_IGNORED.get(node, ()))]

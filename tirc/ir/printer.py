@@ -29,17 +29,17 @@ def to_text(node: object) -> str:
         if isinstance(node, Expr):
             return ExprPrinter(Names((), set)).expr(node)
         if isinstance(node, Module):
-            return _join(module_lines(node)) + "\n"
+            return join_lines(module_lines(node)) + "\n"
         if isinstance(node, PrimFunc):
-            return _join(module_lines(Module((node,))))
+            return join_lines(module_lines(Module((node,))))
         if isinstance(node, Stmt):
             printer = StmtPrinter((node,), Names((), lambda: _own_names((node,))))
             printer.body((node,))
-            return _join(printer.lines)
+            return join_lines(printer.lines)
     raise TypeError(type(node))
 
 
-def _join(lines: Iterable[Line]) -> str:
+def join_lines(lines: Iterable[Line]) -> str:
     return "\n".join([INDENT * line.depth + line.text for line in lines])
 
 
