@@ -41,7 +41,7 @@ def size_of(frame: Expressions, buffer: Buffer) -> Value | int:
     extents = [int_value(extent) for extent in buffer.shape]
     if not buffer.strides and None not in extents:
         return prod(max(extent or 0, 0) for extent in extents) * buffer.dtype.bytes
-    shape = [frame.index(extent) for extent in buffer.shape]
+    shape = [_estimate(frame, extent) for extent in buffer.shape]
     count = binary("*", element_count(_in_int64(buffer)), buffer.dtype.bytes)
     size = frame.fn.select(_estimate(frame, count) < float(INT64.limits[1] // 2), frame.index(count), -1)
     for extent in shape:
