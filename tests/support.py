@@ -1,13 +1,16 @@
 """Running programs in tests. A transformation is right if the program gives the same before and after."""
 
+import re
+from textwrap import dedent, indent
+
 import numpy as np
-from tirc.ir.equal import equal
-from tirc.syntax import parse
 
 from tirc.backend.inputs import random_arguments
 from tirc.backend.interpreter import Interpreter
 from tirc.backend.shim import Externs
+from tirc.ir.equal import equal
 from tirc.passes.base import Context
+from tirc.syntax import parse
 
 
 def as_module(program):
@@ -61,3 +64,19 @@ def transform(program, *passes, context=None, **inputs):
             assert_round_trips(module)
             assert_same_meaning(before, module, **inputs)
     return module
+
+
+def kernel(params, body):
+    """The text of a function `main`. A parameter `A: 4x8` is an int32 buffer; `A: nx8 float32` has a type."""
+    declared = []
+    for param in params.split(", "):
+        name, spec = param.split(": ")
+        dims, _, dtype = spec.partition(" ")
+        shape = "".join(f"{extent}, " for extent in dims.split("x") if extent)
+        declared.append(
+            param if spec.startswith("T.") else f'{name}: T.Buffer(({shape}), "{dtype or "int32"}")'
+        )
+    sizes = "".join(
+        f'{name} = TypeVar("{name}")\n' for name in "nm" if re.search(rf"[ x]{name}(x|\b(?!:))", params)
+    )
+    return f"{sizes}@T.prim_func\ndef main({', '.join(declared)}):\n{indent(dedent(body).strip(), '    ')}\n"

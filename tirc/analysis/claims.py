@@ -10,6 +10,7 @@ from tirc.analysis.privacy import carried_value, plainly_covered
 from tirc.analysis.scope import may_jump
 from tirc.errors import Diagnostic
 from tirc.ir import Block, For, Jump, LoopKind, Stmt, While
+from tirc.ir.walk import variables
 
 _CLAIMS: Final = {
     LoopKind.PARALLEL: "run in parallel",
@@ -82,5 +83,7 @@ def _reduces_over(loop: For, access: Access) -> bool:
         return False
     axes = (axis for stmt in access.site.path if isinstance(stmt, Block) for axis in stmt.axes)
     return loop.reduces or any(
-        axis.kind == "reduce" and loop.var in access.facts.index(axis.value).vars for axis in axes
+        loop.var in variables(axis.value) or loop.var in access.facts.index(axis.value).vars
+        for axis in axes
+        if axis.kind == "reduce"
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tirc.ir import Buffer, Expr, Match, Var
+from tirc.ir import Binary, Buffer, Expr, Match, Var
 from tirc.ir.build import binary, int_value, integer
 
 
@@ -52,15 +52,21 @@ def window_layout(match: Match) -> list[tuple[Expr, Expr]]:
     """Each size, stride and offset that a window declares, with the value that its source gives it."""
     window, source = match.buffer, match.source.buffer
     skipped = len(source.shape) - len(window.shape)
-    extents = [
-        integer(1) if stop is None else binary("-", stop, start)
-        for start, stop in match.source.ranges[skipped:]
-    ]
+    extents = [_extent(start, stop) for start, stop in match.source.ranges[skipped:]]
     pairs = list(zip(window.shape, extents, strict=True))
     pairs += zip(window.strides, strides_of(source)[skipped:], strict=False)
     if window.offset is not None:
         pairs.append((window.offset, first_element(match)))
     return pairs
+
+
+def _extent(start: Expr, stop: Expr | None) -> Expr:
+    match stop:
+        case None:
+            return integer(1)
+        case Binary("+", base, extent) if base == start:  # the start may be a value, which could wrap
+            return extent
+    return binary("-", stop, start)
 
 
 def first_element(match: Match) -> Expr:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from math import gcd
-from typing import Literal
+from typing import Literal, Self
 
 from tirc.arith.linear import (
     ZERO,
@@ -24,6 +24,15 @@ from tirc.ir import Var
 class Algebra(Ranges):
     """Every divisor given to these methods is positive."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._digits: dict[tuple[Linear, int], tuple[Linear, Linear]] = {}
+
+    def _copy(self) -> Self:
+        new = super()._copy()
+        new._digits = {}
+        return new
+
     def divide(self, dividend: Linear, divisor: Linear | int) -> Linear:
         return self.divmod(dividend, divisor)[0]
 
@@ -32,9 +41,11 @@ class Algebra(Ranges):
 
     def divmod(self, dividend: Linear, divisor: Linear | int) -> tuple[Linear, Linear]:
         if isinstance(divisor, int):
-            return self._divmod_constant(dividend, divisor)
+            if (dividend, divisor) not in self._digits:
+                self._digits[dividend, divisor] = self._divmod_constant(dividend, divisor)
+            return self._digits[dividend, divisor]
         if not divisor.terms:
-            return self._divmod_constant(dividend, divisor.constant)
+            return self.divmod(dividend, divisor.constant)
         whole, rest = long_division(dividend, divisor)
         for carry in (0, -1, 1):
             if self.within(rest - divisor * carry, divisor):
@@ -53,7 +64,7 @@ class Algebra(Ranges):
         for weight in sorted({abs(coefficient) for coefficient in rest.terms.values()}, reverse=True):
             if (unit := gcd(weight, divisor)) > 1:
                 coarse, fine = self._divmod_constant_exactly(rest, unit)
-                if coarse is not None:
+                if coarse is not None and (fine.terms or unit == weight):
                     quotient, remainder = self._divmod_constant(coarse, divisor // unit)
                     return whole + quotient, remainder * unit + fine
         return whole + self._quotient(rest, divisor), self._remainder(rest, divisor)

@@ -55,10 +55,12 @@ class Facts(Algebra):
         self._wrapping: frozenset[Var] = frozenset()
         self._forms: dict[tuple[Expr, bool], Linear] = {}
         self._nesting = 0
+        #: What `tirc.arith.simplify` made of an exact expression here, as an index or as a value.
+        self.simplified: dict[tuple[Expr, bool], Expr | None] = {}
 
     def _copy(self) -> Self:
         new = super()._copy()
-        new._forms, new._nesting = {}, 0
+        new._forms, new.simplified, new._nesting = {}, {}, 0
         return new
 
     # Learning
@@ -185,8 +187,8 @@ class Facts(Algebra):
 
     def _form(self, expr: Expr, *, wraps: bool) -> Linear:
         """If it `wraps`, the result is right only modulo the width of the expression's type."""
-        if isinstance(expr, Const):
-            return Linear(int(expr.value))
+        if not expr.args:
+            return self._term(expr, wraps)
         if (form := self._forms.get((expr, wraps))) is None:
             if self._nesting > _DEEP:
                 return self._opaque(expr, wraps)

@@ -37,6 +37,7 @@ Interval = tuple[int, int]
 
 _SEARCH_STEPS: Final = 48
 _INEQUALITIES_KEPT: Final = 24
+_ALTERNATIVES_KEPT: Final = 4
 _HUGE: Final = 1 << 1024
 
 
@@ -65,6 +66,7 @@ class Ranges:
         #: How many things that `guards` do not say decide whether this point is reached.
         self.doubts = 0
         self._inequalities: tuple[Linear, ...] = ()  # each is at least 0
+        self._related: frozenset[Var] = frozenset()  # in an inequality, or with a symbolic bound
         self._limits: dict[Atom, Interval] = {}
         self._intervals: dict[Atom, Interval] = {}
 
@@ -85,8 +87,11 @@ class Ranges:
             new.doubts += 1
         new.domains = {**self.domains, var: Domain(low, high, step, full, len(self.domains) + 1)}
         new._limits = {**self._limits, var: (least, most)}
+        if low.terms or high.terms:
+            new._related |= {var}
         if (room := high - low).terms:
             new._learn(room)
+            new._resolve_alternatives()
         return new
 
     def given(self, formula: Formula, *, asserted: bool = False) -> Self:
@@ -97,10 +102,8 @@ class Ranges:
             new.asserted = (*self.asserted[-_INEQUALITIES_KEPT:], *conjuncts(formula))
         else:
             new.guards = (*self.guards, *conjuncts(formula))
-        for test in conjuncts(formula):
-            if isinstance(test, Test):
-                for form in new._implied(test):
-                    new._learn(form)
+        if new._learn_tests(formula):
+            new._resolve_alternatives()
         return new
 
     def uncertain(self) -> Self:
@@ -120,6 +123,18 @@ class Ranges:
         new._limits = {atom: it for atom, it in self._limits.items() if not Linear.of(atom).volatile}
         return new
 
+    def _learn_tests(self, formula: Formula) -> bool:
+        forms = [form for it in conjuncts(formula) if isinstance(it, Test) for form in self._implied(it)]
+        for form in forms:
+            self._learn(form)
+        return bool(forms)
+
+    def _resolve_alternatives(self) -> None:
+        """Learns `b` from an earlier `a or b`, once `a` is false."""
+        for known in self.guards[-_ALTERNATIVES_KEPT:] + self.asserted[-_ALTERNATIVES_KEPT:]:
+            if isinstance(known, Junction):
+                self._learn_tests(junction("or", [self.reduce(part) for part in known.parts]))
+
     def _implied(self, test: Test) -> list[Linear]:
         if test.op == "!=":
             return [side - 1 for side in (test.form, -test.form) if self.nonnegative(side)]
@@ -128,7 +143,9 @@ class Ranges:
     def _learn(self, form: Linear) -> None:
         """Takes `form >= 0` into an object that is still being made."""
         self._inequalities = (*self._inequalities[1 - _INEQUALITIES_KEPT :], form)
-        if len(form.terms) == 1:
+        if len(form.terms) > 1:
+            self._related |= form.vars
+        elif form.terms:
             ((atom, coefficient),) = form.terms.items()
             low, high = self.interval(atom)
             if coefficient > 0:
@@ -140,8 +157,11 @@ class Ranges:
                 for factor in atom.factors:
                     if self.interval(factor)[0] == 0:
                         self._learn(Linear.of(factor) - 1)
-            elif isinstance(atom, Quotient) and coefficient > 0:
-                self._learn(atom.dividend - atom.divisor * low)
+            elif isinstance(atom, Quotient):
+                dividend, divisor = atom.dividend, atom.divisor
+                self._learn(
+                    dividend - divisor * low if coefficient > 0 else divisor * (high + 1) - dividend - 1
+                )
         self._intervals = {}
 
     # Asking
@@ -184,6 +204,9 @@ class Ranges:
 
     def lower(self, form: Linear, goal: int = _HUGE) -> int:
         """A lower bound. The search for a better one ends at `goal`."""
+        best = self._plain_lower(form)
+        if best >= goal or self._is_independent(form):
+            return best
         return self._search(form, goal, self._inequalities, iter(range(_SEARCH_STEPS)))
 
     def upper(self, form: Linear) -> int:
@@ -223,6 +246,10 @@ class Ranges:
         for atom, coefficient in form.terms.items():
             total += coefficient * self.interval(atom)[coefficient < 0]
         return total
+
+    def _is_independent(self, form: Linear) -> bool:
+        """Whether intervals already say all that is known about `form`, as they do in most nests."""
+        return all(isinstance(atom, Var) and atom not in self._related for atom in form.terms)
 
     def _search(self, form: Linear, goal: int, known: tuple[Linear, ...], steps: Iterator[int]) -> int:
         best = self._plain_lower(form)

@@ -53,8 +53,11 @@ def _simplify(expr: Expr, facts: Facts, as_index: bool, whole: bool = True) -> E
     """`whole` is False inside a sum whose normal form has been tried already."""
     if not expr.args and not (isinstance(expr, Var) and expr.exact):
         return expr
-    if whole and expr.exact and expr.dtype.is_int and (normal := _normal(expr, facts, as_index)) is not None:
-        return expr if normal == expr else normal
+    if whole and expr.exact and expr.dtype.is_int:
+        if (expr, as_index) not in facts.simplified:
+            facts.simplified[expr, as_index] = _normal(expr, facts, as_index)
+        if (normal := facts.simplified[expr, as_index]) is not None:
+            return expr if normal == expr else normal
     new = _by_parts(expr, facts, as_index)
     if new.exact and not expr.exact:  # it must not stop wrapping
         is_comparison = isinstance(new, Binary) and new.op in COMPARISONS

@@ -45,14 +45,17 @@ class CheckBounds(Pass):
                     f"division by zero{_when(site, facts, witness)}", division.span or site.stmt.span
                 )
         checks: dict[int, dict[Expr, Assert]] = {}
-        for access in accesses.all:
-            for limit in limits(accesses, access) if access.definite else ():
+        distinct = {
+            (it.facts, it.site.order, it.buffer, it.indices): it for it in accesses.all[::-1] if it.definite
+        }
+        for access in reversed(distinct.values()):
+            for limit in limits(accesses, access):
                 unproved = [
                     condition for condition in limit.conditions if not _proved(access, limit, condition)
                 ]
                 if unproved and self.runtime:
                     site, condition = _condition(accesses, access, unproved)
-                    if not _is_asserted(site.facts, condition):
+                    if not site.facts.decide(condition):
                         assertion = Assert(condition, _message(access, limit), span=access.node.span)
                         checks.setdefault(site.order, {}).setdefault(condition, assertion)
         for assertion in (assertion for group in checks.values() for assertion in group.values()):
@@ -69,12 +72,7 @@ def _proved(access: Access, limit: Limit, condition: Expr) -> bool:
     if limit.dimension is None:
         detail = f"element {index} of the view lies outside {limit.buffer.name}"
     else:
-        which = (
-            f"index {limit.dimension} of {limit.buffer.name}" if len(limit.buffer.shape) > 1 else "the index"
-        )
-        detail = (
-            f"{which} is {index}, outside range({extent})" if index is not None else f"{which} is too far"
-        )
+        detail = f"{_which(limit)} is {'' if index is None else f'{index}, '}outside range({extent})"
     raise TircError(
         f"{access.buffer.name} is {'written' if access.writes else 'read'} out of bounds: "
         f"{detail}{_when(access.site, facts, verdict)}",
@@ -92,11 +90,11 @@ def _when(site: Site, facts: Facts, witness: Iteration) -> str:
 def _message(access: Access, limit: Limit) -> str:
     if limit.dimension is None:
         return f"{access.buffer.name} is out of bounds: it reaches outside {limit.buffer.name}"
-    return f"{limit.buffer.name} is out of bounds: {limit.value} is outside range({limit.extent})"
+    return f"{limit.buffer.name} is out of bounds: {_which(limit)} is outside range({limit.extent})"
 
 
-def _is_asserted(facts: Facts, condition: Expr) -> bool:
-    return bool(facts.decide(condition))
+def _which(limit: Limit) -> str:
+    return f"the index in dimension {limit.dimension}" if len(limit.buffer.shape) > 1 else "the index"
 
 
 def _condition(accesses: Accesses, access: Access, demands: list[Expr]) -> tuple[Site, Expr]:

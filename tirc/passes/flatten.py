@@ -66,6 +66,7 @@ class _Flattener(ScopedRewriter):
         super().__init__(facts)
         self.shaped = shaped  # these keep their declarations, and get a flat view each
         self.flat: dict[Buffer, Buffer] = {}
+        self.positions: dict[tuple[Facts, Buffer, tuple[Expr, ...]], Expr] = {}
         self.used: set[Buffer] = set()
 
     def _flat_twin(self, buffer: Buffer) -> Buffer:
@@ -125,6 +126,13 @@ class _Flattener(ScopedRewriter):
         return self._position(buffer, indices)
 
     def _position(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Expr:
+        if not all(index.exact for index in indices):
+            return self._work_out(buffer, indices)
+        if (self.facts, buffer, indices) not in self.positions:
+            self.positions[self.facts, buffer, indices] = self._work_out(buffer, indices)
+        return self.positions[self.facts, buffer, indices]
+
+    def _work_out(self, buffer: Buffer, indices: tuple[Expr, ...]) -> Expr:
         facts, (extent,) = self.facts, self.flat[buffer].shape
         dtype = INT64 if any(expr.dtype.scalar is INT64 for expr in (extent, *indices)) else INT32
         known, others = [], []

@@ -77,12 +77,12 @@ class _Unwindow(ScopedRewriter):
 
     def _open(self, match: Match) -> list[Stmt]:
         result: list[Stmt] = []
-        source = self.region(match.source)
-        ranges = [Range(self._fixed(start, result), stop) for start, stop in source.ranges]
-        match = replace(match, source=source._replace(ranges=tuple(ranges)))
-        for var, value in window_bindings(match).items():
-            self.values[var] = cast(simplify_index(value, self.facts), var.dtype)
-        for declared, actual in window_layout(match):
+        opened = replace(match, source=self.region(match.source))
+        ranges = [Range(self._fixed(start, result), stop) for start, stop in opened.source.ranges]
+        match = replace(match, source=opened.source._replace(ranges=tuple(ranges)))
+        for var, value in window_bindings(opened).items():
+            self.values[var] = cast(self._fixed(simplify_index(value, self.facts), result), var.dtype)
+        for declared, actual in window_layout(opened):
             same = simplify_value(binary("==", self.expr(declared), actual), self.facts)
             actual = simplify_index(actual, self.facts)
             message = f"{match.buffer.name} declares {declared} where its source has {actual}"

@@ -105,6 +105,11 @@ class _Replacer(Rewriter):
         return self.operands(expr) if new is None or new.dtype is not expr.dtype else new
 
 
+class _Tightener(ScopedRewriter):
+    def stmt(self, stmt: Stmt) -> Iterable[Stmt]:
+        return (self.parts(_tighten(stmt, self.facts) if isinstance(stmt, For) else stmt),)
+
+
 class _Splitter(ScopedRewriter):
     def stmt(self, stmt: Stmt) -> Iterable[Stmt]:
         if not isinstance(stmt, For):
@@ -123,9 +128,9 @@ class _Splitter(ScopedRewriter):
         before, after = (start, facts.extreme("min", low, stop)), (facts.extreme("max", low, high), stop)
         middle = _between(loop, low, high, facts)
         return (
-            *clone((_between(loop, *before, facts),)),
+            *_Tightener(facts).body(clone((_between(loop, *before, facts),))),
             self._versioned(middle, [form for form in steady if form not in bounds]),
-            *clone((_between(loop, *after, facts),)),
+            *_Tightener(facts).body(clone((_between(loop, *after, facts),))),
         )
 
     def _versioned(self, loop: For, steady: list[Linear]) -> Stmt:
@@ -208,11 +213,8 @@ def _steady_state(loop: For, facts: Facts) -> list[Linear]:
     forms: dict[Linear, None] = {}
     guarded = 0
     for stmt, here, weight in sites:
-        found = [
-            form
-            for test in _guards(stmt, here)
-            if loop.var in test.form.vars and (form := _usual_side(test, here, inside)) is not None
-        ]
+        tests = [test for test in _guards(stmt, here) if loop.var in test.form.vars]
+        found = [form for test in tests for form in _deciding(test, here, inside)]
         forms |= dict.fromkeys(found)
         if found:
             guarded += sum(w for s, _, w in _weighed((stmt,), here, weight) if not s.bodies)
@@ -228,7 +230,7 @@ def _steady_state(loop: For, facts: Facts) -> list[Linear]:
     steady: list[Linear] = []
     holding = picks
     for form in forms:
-        still = {at for at in holding if (evaluate(form, typical | {loop.var: at}) or 0) >= 0}
+        still = {at for at in holding if (evaluate(form + 1, typical | {loop.var: at}) or 0) > 0}
         if 2 * len(still) >= len(picks):
             steady, holding = [*steady, form], still
     return steady
@@ -260,18 +262,13 @@ def _guards(stmt: Stmt, facts: Facts) -> Iterator[Test]:
             yield from tests_in(facts.reduce(facts.formula(condition)))
 
 
-def _usual_side(test: Test, facts: Facts, outer: Facts) -> Linear | None:
-    """A form over `outer`'s variables that, where it is at least 0, gives `test` its usual outcome."""
-    typical = _typical_point(facts)
-    if not _is_transparent(test.form) or (value := evaluate(test.form, typical)) is None:
-        return None
-    if value == 0 and test.op != ">=":
-        return None
-    form = -test.form - 1 if value < 0 else test.form if test.op == ">=" else test.form - 1
-    worst = facts.least(form, facts.domains.keys() - outer.scope)
-    return (
-        worst if worst.terms and worst.vars <= outer.scope and evaluate(worst, typical) is not None else None
-    )
+def _deciding(test: Test, facts: Facts, outer: Facts) -> Iterator[Linear]:
+    """Forms over `outer`'s variables, each of which settles `test` wherever it is at least 0."""
+    if _is_transparent(test.form):
+        for side in (test.form if test.op == ">=" else test.form - 1), -test.form - 1:
+            worst = facts.least(side, facts.domains.keys() - outer.scope)
+            if worst.terms and worst.vars <= outer.scope:
+                yield worst
 
 
 def _typical_point(facts: Facts) -> dict[Var, int]:

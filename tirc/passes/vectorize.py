@@ -333,6 +333,8 @@ class _Lanes:
         lanes = max(arg.dtype.lanes for arg in args)
         if not isinstance(expr, Select):
             return expr.with_args(tuple(broadcast(arg, lanes) for arg in args))
+        if isinstance(args[1], Load) and args[1].mask is first and args[2] == cast(integer(0), args[2].dtype):
+            return args[1]  # the lanes that a mask turns off read as 0 already
         spelling = expr.spelling if first.dtype.lanes == 1 else "Select"
         return Select(first, broadcast(args[1], lanes), broadcast(args[2], lanes), spelling, expr.span)
 
