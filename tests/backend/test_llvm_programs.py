@@ -202,7 +202,8 @@ class Module:
     @T.prim_func(private=True)
     def shift(a: T.handle, b: T.handle) -> T.int32:
         n = T.int32()
-        A, B = T.match_buffer(a, (n,), "float32"), T.match_buffer(b, (n,), "float32")
+        A = T.match_buffer(a, (n,), "float32")
+        B = T.match_buffer(b, (n,), "float32")
         for i in range(n - 1):
             B[i + 1] = A[i] + B[i + 1]
         return n

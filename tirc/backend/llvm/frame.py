@@ -125,7 +125,7 @@ class Frame:
     def _on_stack(self, buffer: Buffer, size: int, align: int) -> Value:
         """Cleared once a call: LLVM takes a read of untouched stack as leave to do anything."""
         fn, element = self.fn, memory_type(buffer.dtype.scalar)
-        self._stack_bytes += size + SLACK
+        self._stack_bytes += size if size > _REGISTER else 0
         data = fn.alloca(element, (size + SLACK) * 8 // element.bits, align)
         with self._in_prologue():
             arguments = data, const(I8, 0), const(I64, size), const(I1, 0)

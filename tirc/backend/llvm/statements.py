@@ -300,10 +300,10 @@ class Statements(Calls):
 
     def _parallel(self, loop: For) -> None:
         fn, nest = self.fn, self._collapse(loop)
-        total = self._range(loop)[1]
+        first, total = self._range(loop)
         for inner in nest[1:]:
             total *= self._range(inner)[1]
-        closure = Closure(self, buffers_used(loop.body), self.index(loop.start))
+        closure = Closure(self, buffers_used(loop.body), first)
         task, captured = self._task(nest, closure), closure.address
         threads = self.unit.options.threads
         (status,) = fn.if_else(

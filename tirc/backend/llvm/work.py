@@ -53,5 +53,6 @@ def _trips(frame: Expressions, loop: For) -> Value | float:
     if not all(bound.exact and frame.is_harmless(bound) for bound in loop.exprs):
         return math.inf
     if all((var, False) in frame.values for var in variables(*loop.exprs)):
-        return (frame.index(loop.stop) - frame.index(loop.start)).cast("sitofp", F64) / loop.step
+        trips = (frame.index(loop.stop) - frame.index(loop.start)).cast("sitofp", F64) / loop.step
+        return frame.fn.select(trips > 0, trips, 0)
     return math.inf

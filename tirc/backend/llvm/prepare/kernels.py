@@ -6,7 +6,7 @@
                                                     acc0[0:16] += A[i * 256 + k] * B[k * 16:k * 16 + 16]
                                                 C[i * 64:i * 64 + 16] = acc0[0:16]
 
-What does not fill a whole tile is split off, and is a nest of its own.
+The last tile along a spatial axis may be smaller. What is left of a reducing axis is a nest of its own.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import reduce
 from itertools import product
+from typing import Final, TypeAlias
 
 from tirc.arith import ZERO, Linear
 from tirc.backend.llvm.dot import DOT
@@ -50,7 +51,11 @@ from tirc.ir import (
 )
 from tirc.ir.build import broadcast
 
-_LEAST_TRANSPOSE = 4
+#: The points that a tile covers along each axis, by its variable; 1 if it is not there.
+Sizes: TypeAlias = Mapping[Var, int]
+
+_LEAST_TRANSPOSE: Final = 4
+_MOST_TRANSPOSE: Final = 16
 
 
 def rewrite(nest: Nest, options: Options) -> Body | None:
@@ -71,26 +76,27 @@ def _scoped(body: Body) -> Body:
     return (Attr(_int(0), "scope", Str("tile"), body),)
 
 
-def _loops(
-    axes: tuple[Axis, ...], size: Callable[[Axis], int], point: Point, body: Callable[[Point], Body]
-) -> Body:
-    """Loops over the tiles along `axes`. `body` is given the first point of one."""
+def _loops(axes: tuple[Axis, ...], sizes: Sizes, point: Point, body: Callable[[Point, Sizes], Body]) -> Body:
+    """Loops over the tiles along `axes`. `body` is given the first point of one, and its sizes."""
     if not axes:
-        return body(point)
-    axis, count = axes[0], axes[0].extent // size(axes[0])
-    var = Var(axis.var.name, INT64)
-    inner = _loops(
-        axes[1:], size, {**point, axis.var: Linear.of(var) * size(axis) if count > 1 else ZERO}, body
-    )
+        return body(point, sizes)
+    axis, var = axes[0], Var(axes[0].var.name, INT64)
+    size = sizes.get(axis.var, 1)
+    count, spare = divmod(axis.extent, size)
+    inner = _loops(axes[1:], sizes, {**point, axis.var: Linear.of(var) * size}, body)
     kind = LoopKind.PARALLEL if axis.parallel else LoopKind.SERIAL
-    return (For(var, _int(0), _int(count), inner, kind, attrs=((REDUCE, 1),) if axis.licensed else ()),)
+    loop = For(var, _int(0), _int(count), inner, kind, attrs=((REDUCE, 1),) if axis.licensed else ())
+    if not spare:
+        return (loop,)
+    last = _loops(axes[1:], {**sizes, axis.var: spare}, {**point, axis.var: Linear(count * size)}, body)
+    return (loop, *last)
 
 
-def _whole_tiles(nest: Nest, size: Callable[[Axis], int]) -> tuple[Nest, list[Nest]]:
-    """The part of `nest` that tiles fill, and what must run after it."""
+def _whole_tiles(nest: Nest, axes: tuple[Axis, ...], sizes: Sizes) -> tuple[Nest, list[Nest]]:
+    """The part of `nest` that whole tiles fill along `axes`, and what must run after it."""
     rests = []
-    for axis in nest.axes:
-        if spare := axis.extent % size(axis):
+    for axis in axes:
+        if spare := axis.extent % sizes.get(axis.var, 1):
             nest, rest = nest.split(axis, axis.extent - spare)
             rests.append(rest)
     return nest, rests[::-1]
@@ -99,14 +105,14 @@ def _whole_tiles(nest: Nest, size: Callable[[Axis], int]) -> tuple[Nest, list[Ne
 def _plain(nest: Nest) -> Body:
     """Scalar loops."""
 
-    def each_place(point: Point) -> Body:
-        def step(at: Point) -> Body:
+    def each_place(point: Point, _: Sizes) -> Body:
+        def step(at: Point, _: Sizes) -> Body:
             return (nest.store(nest.evaluate(nest.value, at, Lanes(nest.axes[0], 1), {}), at),)
 
         first = () if nest.initial is None else (nest.store(nest.initial, point),)
-        return (*first, *_loops(nest.reducing, lambda _: 1, point, step))
+        return (*first, *_loops(nest.reducing, {}, point, step))
 
-    return _loops(nest.spatial, lambda _: 1, {}, each_place)
+    return _loops(nest.spatial, {}, {}, each_place)
 
 
 # Nests without a reduction
@@ -138,31 +144,37 @@ def _elementwise(nest: Nest, options: Options) -> Body | None:
     if any(abs(p.stride(vector)) > DENSE_STRIDE for name, p in nest.reads.items() if name not in turned):
         return None
     width = min(natural_lanes(nest, options), vector.extent)
-    sizes = {vector.var: width}
-    across = next(iter(turned.values()), None)
-    if across is not None:
-        width = 1 << min(width, across.extent, 16).bit_length() - 1
-        sizes = {vector.var: width, across.var: width}
-    nest, rests = _whole_tiles(nest, lambda axis: sizes.get(axis.var, 1))
-    lanes = Lanes(vector, width)
+    if turned:
+        return _transposing(nest, Lanes(vector, width), turned, options)
 
-    def tile(point: Point) -> Body:
-        if across is None:
-            return (nest.store(nest.evaluate(nest.value, point, lanes, {}), point, lanes),)
+    def tile(point: Point, sizes: Sizes) -> Body:
+        lanes = Lanes(vector, sizes[vector.var])
+        return (nest.store(nest.evaluate(nest.value, point, lanes, {}), point, lanes),)
+
+    return _loops(nest.axes, {vector.var: width}, {}, tile)
+
+
+def _transposing(nest: Nest, widest: Lanes, turned: Mapping[Var, Axis], options: Options) -> Body:
+    """In squares, which are read along one axis, turned in registers, and written along the other."""
+    vector, across = widest.axis, next(iter(turned.values()))
+    width = 1 << min(widest.width, across.extent, _MOST_TRANSPOSE).bit_length() - 1
+    lanes, sizes = Lanes(vector, width), {vector.var: width, across.var: width}
+    nest, rests = _whole_tiles(nest, nest.axes, sizes)
+
+    def square(point: Point, _: Sizes) -> Body:
         body: list[Stmt] = []
         columns = {}
         for name in turned:
             starts = (_shifted(point, {vector: row}) for row in range(width))
-            columns[name] = _transpose(
-                [nest.load(nest.reads[name], at, Lanes(across, width)) for at in starts], body
-            )
+            rows = [nest.load(nest.reads[name], at, Lanes(across, width)) for at in starts]
+            columns[name] = _transpose(rows, body)
         for column in range(width):
             at, given = _shifted(point, {across: column}), {name: columns[name][column] for name in turned}
             body.append(nest.store(nest.evaluate(nest.value, at, lanes, given), at, lanes))
         return tuple(body)
 
-    main = _loops(nest.axes, lambda axis: sizes.get(axis.var, 1), {}, tile)
-    return (*main, *(stmt for rest in rests for stmt in _elementwise(rest, options) or _plain(rest)))
+    edges = (stmt for rest in rests for stmt in _elementwise(rest, options) or _plain(rest))
+    return (*_loops(nest.axes, sizes, {}, square), *edges)
 
 
 def _shifted(point: Point, offsets: Mapping[Axis, int]) -> Point:
@@ -198,9 +210,8 @@ def _reduction(nest: Nest, tile: Tile, options: Options) -> Body:
     for name in tile.packed:
         nest = _pack(nest, name, tile.vector, options, body)
     sizes = {axis.var: tile.size(axis) for axis in nest.axes}
-    nest, rests = _whole_tiles(nest, lambda axis: sizes[axis.var])
-    registers = _Registers(nest, tile, sizes, options)
-    body += _loops(nest.spatial, lambda axis: sizes[axis.var], {}, registers.compute)
+    nest, rests = _whole_tiles(nest, nest.reducing, sizes)
+    body += _loops(nest.spatial, sizes, {}, _Registers(nest, tile, options).compute)
     for rest in rests:
         smaller = choose_tile(rest, options, pack=False)
         body += _plain(rest) if smaller is None else _reduction(rest, smaller, options)
@@ -231,28 +242,28 @@ def _identity(op: Op, dtype: DType) -> Const:
 class _Registers:
     """One tile. Accumulators that differ only along reducing axes hold parts of the same results."""
 
-    def __init__(self, nest: Nest, tile: Tile, sizes: Mapping[Var, int], options: Options) -> None:
-        self._nest, self._tile, self._sizes = nest, tile, sizes
+    def __init__(self, nest: Nest, tile: Tile, options: Options) -> None:
+        self._nest, self._tile = nest, tile
         self._across = not nest.place.stride(tile.vector)  # the lanes too hold parts of one result
         fills_register = tile.lanes > options.target.lanes(nest.value.dtype)
         self._dot = narrow_factors(nest, options) if self._across and fills_register else None
 
-    def _offsets(self) -> Iterator[dict[Axis, int]]:
+    def _offsets(self, sizes: Sizes) -> Iterator[dict[Axis, int]]:
         """The axis with most registers is outermost, so that few loaded values wait to be used again."""
         tile = self._tile
         axes = sorted(
             dict.fromkeys((*tile.factors, tile.vector)), key=lambda axis: -tile.factors.get(axis, 1)
         )
-        steps = (range(0, self._sizes[a.var], tile.lanes if a == tile.vector else 1) for a in axes)
+        steps = (range(0, sizes[a.var], tile.lanes if a == tile.vector else 1) for a in axes)
         return (dict(zip(axes, offsets, strict=True)) for offsets in product(*steps))
 
-    def compute(self, origin: Point) -> Body:
+    def compute(self, origin: Point, sizes: Sizes) -> Body:
         nest, vector = self._nest, self._tile.vector
         before: list[Stmt] = []
         parts: list[tuple[dict[Axis, int], Lanes, Load]] = []
         results: dict[tuple[int, ...], tuple[Point, Lanes, list[Expr]]] = {}
-        for offsets in self._offsets():
-            lanes = Lanes(vector, min(self._tile.lanes, self._sizes[vector.var] - offsets[vector]))
+        for offsets in self._offsets(sizes):
+            lanes = Lanes(vector, min(self._tile.lanes, sizes[vector.var] - offsets[vector]))
             width = lanes.width // (self._dot[2] if self._dot else 1)
             buffer = Buffer("acc", nest.value.dtype, (_int(width),), "local")
             held = Load(buffer, (Ramp(_int(0), _int(1), width) if width > 1 else _int(0),))
@@ -267,10 +278,10 @@ class _Registers:
             parts.append((offsets, lanes, held))
             siblings.append(held)
 
-        def step(point: Point) -> Body:
+        def step(point: Point, _: Sizes) -> Body:
             return tuple(self._step(_shifted(point, offsets), lanes, held) for offsets, lanes, held in parts)
 
-        body = [*before, *_loops(nest.reducing, lambda axis: self._sizes[axis.var], origin, step)]
+        body = [*before, *_loops(nest.reducing, sizes, origin, step)]
         for at, lanes, siblings in results.values():
             body.append(nest.store(self._total(siblings, at, body), at, lanes))
         return tuple(body)

@@ -145,6 +145,7 @@ class Nest:
         if self.initial is not None and not self.place.stride(axis):
             return None
         nest = self if start == ZERO else self.moved({axis.var: Linear.of(axis.var) + start})
+        axis = axis._replace(licensed=axis.licensed and not self.place.stride(axis))
         nest = replace(nest, axes=(axis, *self.axes))
         covered = 1
         for stride, extent in sorted((abs(nest.place.stride(a)), a.extent) for a in nest.spatial):
