@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
-from functools import cache
 from itertools import zip_longest
 from typing import Final
 
@@ -18,7 +17,12 @@ from tirc.ir.expr import Buffer, BufferUse, Const, Expr, Var
 from tirc.ir.stmt import Alloc, Block, Body, Evaluate, Match, Module, PrimFunc, Region, Stmt
 
 _NOTHING: Final = Const(0, INT32)
-_IGNORED: Final[dict[type, tuple[str, ...]]] = {Module: ("name",), Alloc: ("scalar",), Match: ("binds",), Block: ("identity",)}
+_IGNORED: Final[dict[type, tuple[str, ...]]] = {
+    Module: ("name",),
+    Alloc: ("scalar",),
+    Match: ("binds",),
+    Block: ("identity",),
+}
 
 
 def equal(a: Module | PrimFunc | Stmt | Body | Expr, b: Module | PrimFunc | Stmt | Body | Expr) -> bool:
@@ -50,13 +54,16 @@ def _outline(root: object) -> Iterator[object]:
         elif isinstance(item, Region):
             stack += item.buffer, item.ranges
         elif isinstance(item, tuple | Mapping):
-            parts = sorted(item.items()) if isinstance(item, Mapping) else [x for x in item if not _is_idle(x)]
+            parts = (
+                sorted(item.items()) if isinstance(item, Mapping) else [x for x in item if not _is_idle(x)]
+            )
             stack += parts
             yield isinstance(item, Mapping), len(parts)
         elif is_dataclass(item):
             if isinstance(item, PrimFunc):
                 numbers.clear()  # functions share nothing, even if a pass gave two of them one variable
-            stack += [getattr(item, name) for name in _fields(type(item))]
+            ignored = ("span", *_IGNORED.get(type(item), ()))
+            stack += [getattr(item, field.name) for field in fields(item) if field.name not in ignored]
             yield type(item)
         else:
             yield type(item), repr(item)
@@ -71,8 +78,3 @@ def _declaration(item: Var | Buffer) -> tuple[object, ...]:
 
 def _is_idle(item: object) -> bool:
     return isinstance(item, Evaluate) and item.value == _NOTHING
-
-
-@cache
-def _fields(node: type) -> list[str]:
-    return [field.name for field in fields(node) if field.name not in ("span", *_IGNORED.get(node, ()))]

@@ -1,4 +1,4 @@
-"""Expressions, constants and attribute values as canonical text, with the fewest brackets that keep the tree."""
+"""Expressions and attribute values as canonical text, with the fewest brackets that keep the tree."""
 
 from __future__ import annotations
 
@@ -33,21 +33,49 @@ from tirc.ir.stmt import AttrValue
 
 _NOT, _COMPARISON, _SUM, _INVERT = 3, 4, 9, 11
 _PRECEDENCE: Final = {
-    **{"or": 1, "and": 2, **dict.fromkeys(COMPARISONS, _COMPARISON), "|": 5, "^": 6, "&": 7},
-    **{"<<": 8, ">>": 8, "+": _SUM, "-": _SUM, "*": 10, "/": 10, "//": 10, "%": 10},
+    "or": 1,
+    "and": 2,
+    **dict.fromkeys(COMPARISONS, _COMPARISON),
+    "|": 5,
+    "^": 6,
+    "&": 7,
+    "<<": 8,
+    ">>": 8,
+    "+": _SUM,
+    "-": _SUM,
+    "*": 10,
+    "/": 10,
+    "//": 10,
+    "%": 10,
 }
 #: Between two integer constants an operator is a call, which Python does not work out first.
 _AS_CALL: Final = {
-    **{"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "//": "FloorDiv", "%": "FloorMod"},
-    **{"==": "EQ", "!=": "NE", "<": "LT", "<=": "LE", ">": "GT", ">=": "GE"},
-    **{"&": "BitwiseAnd", "|": "BitwiseOr", "^": "BitwiseXor", "<<": "LShift", ">>": "RShift"},
+    "+": "Add",
+    "-": "Sub",
+    "*": "Mul",
+    "/": "Div",
+    "//": "FloorDiv",
+    "%": "FloorMod",
+    "==": "EQ",
+    "!=": "NE",
+    "<": "LT",
+    "<=": "LE",
+    ">": "GT",
+    ">=": "GE",
+    "&": "BitwiseAnd",
+    "|": "BitwiseOr",
+    "^": "BitwiseXor",
+    "<<": "LShift",
+    ">>": "RShift",
 }
 #: TVM gives these a scalar type unless it is told the type.
 _TYPED_INTRINSICS: Final = {"clz": "prim.clz", "q_multiply_shift": "tirx.q_multiply_shift"}
 
 
 def quote(text: str) -> str:
-    escaped = [f"\\{char}" if char in '"\\' else char if char.isprintable() else repr(char)[1:-1] for char in text]
+    escaped = [
+        f"\\{char}" if char in '"\\' else char if char.isprintable() else repr(char)[1:-1] for char in text
+    ]
     return f'"{"".join(escaped)}"'
 
 
@@ -164,7 +192,9 @@ class ExprPrinter:
                 self._element(expr.buffer, expr.args)
                 self._out.append(")")
             case AccessPtr():
-                opening = f'T.tvm_access_ptr(T.type_annotation("{expr.element}"), {self.names[expr.buffer]}.data, '
+                opening = (
+                    f'T.tvm_access_ptr(T.type_annotation("{expr.element}"), {self.names[expr.buffer]}.data, '
+                )
                 self._call(opening, expr.args, f", {expr.mode})")
             case _:
                 raise TypeError(type(expr))

@@ -50,7 +50,9 @@ class Line(NamedTuple):
 
 def has_type_name(dtype: DType) -> bool:
     """Whether TVM has `T.<dtype>`."""
-    return dtype.lanes == 1 or (dtype.lanes in (2, 4, 8, 16, 32, 64) and dtype.kind in ("int", "uint", "float"))
+    return dtype.lanes == 1 or (
+        dtype.lanes in (2, 4, 8, 16, 32, 64) and dtype.kind in ("int", "uint", "float")
+    )
 
 
 def is_implicit_offset(buffer: Buffer) -> bool:
@@ -149,20 +151,30 @@ class StmtPrinter(ExprPrinter):
         nest, counters = [loop], {loop.var}
         while _is_plain(nest[-1]) and len(nest[-1].body) == 1:
             inner = nest[-1].body[0]
-            if not isinstance(inner, For) or not _is_plain(inner) or not counters.isdisjoint(variables(inner.stop)):
+            if (
+                not isinstance(inner, For)
+                or not _is_plain(inner)
+                or not counters.isdisjoint(variables(inner.stop))
+            ):
                 break
             nest.append(inner)
             counters.add(inner.var)
         iterable = f"T.grid({self.exprs(each.stop for each in nest)})" if nest[1:] else self._range(loop)
         self._loops.update((each.var, each) for each in nest)
         with self.names.nested():
-            self.line(f"for {', '.join([self.names.declare(each.var) for each in nest])} in {iterable}:", loop.span)
+            self.line(
+                f"for {', '.join([self.names.declare(each.var) for each in nest])} in {iterable}:", loop.span
+            )
             self.suite(nest[-1].body)
 
     def _range(self, loop: For) -> str:
         is_short = int_value(loop.start) == 0 and loop.step == 1
         args = [self.exprs((loop.stop,) if is_short else (loop.start, loop.stop))]
-        step = constant(Const(loop.step, loop.var.dtype)) if loop.var.dtype.is_index and abs(loop.step) < 2**31 else str(loop.step)
+        step = (
+            constant(Const(loop.step, loop.var.dtype))
+            if loop.var.dtype.is_index and abs(loop.step) < 2**31
+            else str(loop.step)
+        )
         if loop.kind is LoopKind.SERIAL and not loop.attrs:
             return f"range({args[0]})" if loop.step == 1 else f"range({args[0]}, {step})"
         if loop.thread is not None:
@@ -175,7 +187,11 @@ class StmtPrinter(ExprPrinter):
 
     def _attr(self, attr: Attr, *, is_last: bool) -> None:
         key, value = quote(attr.key), self.expr(attr.value)
-        text = f"T.attr({{{key}: {value}}})" if attr.target == _ZERO else f"T.attr({self.expr(attr.target)}, {key}, {value})"
+        text = (
+            f"T.attr({{{key}: {value}}})"
+            if attr.target == _ZERO
+            else f"T.attr({self.expr(attr.target)}, {key}, {value})"
+        )
         if is_last and attr.body:
             self.line(text, attr.span)
             self.body(attr.body)
@@ -188,7 +204,12 @@ class StmtPrinter(ExprPrinter):
     def _header(self, block: Block) -> None:
         runs: list[list[Axis]] = []
         for axis in block.axes:
-            if runs and self._is_remap(axis) and self._is_remap(runs[-1][0]) and all(axis.value is not other.value for other in runs[-1]):
+            if (
+                runs
+                and self._is_remap(axis)
+                and self._is_remap(runs[-1][0])
+                and all(axis.value is not other.value for other in runs[-1])
+            ):
                 runs[-1].append(axis)
             else:
                 runs.append([axis])
@@ -201,7 +222,9 @@ class StmtPrinter(ExprPrinter):
                 text = f"{first.kind}({self.exprs((first.stop, first.value))})"
             else:
                 text = f"{first.kind}(({self.exprs((first.start, first.stop))}), {self.expr(first.value)})"
-            self.line(f"{', '.join([self.names.declare(axis.var) for axis in run])} = T.axis.{text}", first.var.span)
+            self.line(
+                f"{', '.join([self.names.declare(axis.var) for axis in run])} = T.axis.{text}", first.var.span
+            )
         if block.where is not None:
             self.line(f"T.where({self.expr(block.where)})")
         for form, regions in (("reads", block.reads), ("writes", block.writes)):
@@ -217,12 +240,23 @@ class StmtPrinter(ExprPrinter):
         return (loop.start, loop.stop, loop.step) == (axis.start, axis.stop, 1)
 
     def _region(self, region: Region) -> str:
-        ranges = [self.expr(start) + ("" if stop is None else f":{self.expr(stop)}") for start, stop in region.ranges]
+        ranges = [
+            self.expr(start) + ("" if stop is None else f":{self.expr(stop)}")
+            for start, stop in region.ranges
+        ]
         return f"{self.names[region.buffer]}[{', '.join(ranges) or '()'}]"
 
     # Buffers
 
-    def layout(self, buffer: Buffer, *, data: str = "", scope: str = "global", typed: bool = False, size: Callable[[Expr], str] | None = None) -> str:
+    def layout(
+        self,
+        buffer: Buffer,
+        *,
+        data: str = "",
+        scope: str = "global",
+        typed: bool = False,
+        size: Callable[[Expr], str] | None = None,
+    ) -> str:
         """The arguments that declare `buffer`, where `scope` goes without saying."""
 
         def sizes(exprs: tuple[Expr, ...]) -> str:
@@ -235,7 +269,10 @@ class StmtPrinter(ExprPrinter):
             args.append(f"data={data}")
         if buffer.strides:
             args.append(f"strides={sizes(buffer.strides)}")
-        if buffer.offset is not None and (offset := self.expr(buffer.offset)) != f"{self.names[buffer]}.elem_offset":
+        if (
+            buffer.offset is not None
+            and (offset := self.expr(buffer.offset)) != f"{self.names[buffer]}.elem_offset"
+        ):
             args.append(f"elem_offset={offset}")
         if buffer.scope != scope:
             args.append(f"scope={quote(buffer.scope)}")
@@ -256,7 +293,9 @@ class StmtPrinter(ExprPrinter):
             self.line(f"{name} = T.sblock_alloc_buffer({self.layout(buffer)})", alloc.span)
             return True
         scope = buffer.scope if buffer.scope in ("local", "shared") else "global"
-        args = self.layout(buffer, scope=scope) + (f", annotations={self.attrs(alloc.attrs)}" if alloc.attrs else "")
+        args = self.layout(buffer, scope=scope) + (
+            f", annotations={self.attrs(alloc.attrs)}" if alloc.attrs else ""
+        )
         self.line(f"{name} = T.alloc_{'buffer' if scope == 'global' else scope}({args})", alloc.span)
         return False
 
@@ -267,7 +306,9 @@ class StmtPrinter(ExprPrinter):
         scalars, others = [], set()
         for stmt in statements(self.whole):
             for use in subexprs(*stmt.exprs):
-                if isinstance(use, BufferUse) and not (isinstance(use, Load | AddressOf) and use.args == (_ZERO,)):
+                if isinstance(use, BufferUse) and not (
+                    isinstance(use, Load | AddressOf) and use.args == (_ZERO,)
+                ):
                     others.add(use.buffer)
             if isinstance(stmt, Alloc) and stmt.scalar:
                 scalars.append(stmt.buffer)
@@ -288,24 +329,36 @@ class StmtPrinter(ExprPrinter):
             self.line(f"{name} = {self.names[data.buffer]}.view({self.exprs(buffer.shape)})", view.span)
         else:
             scope = data.buffer.scope if isinstance(data, BufferUse) else "global"
-            self.line(f"{name} = T.decl_buffer({self.layout(buffer, data=self.expr(data), scope=scope)})", view.span)
+            self.line(
+                f"{name} = T.decl_buffer({self.layout(buffer, data=self.expr(data), scope=scope)})", view.span
+            )
 
     def _match(self, match: Match) -> None:
         buffer, source = match.buffer, self._region(match.source)
         name = self.names.declare(buffer)
         for var in match.binds:
-            if var is buffer.offset and is_implicit_offset(buffer) and var not in variables(*buffer.shape, *buffer.strides):
+            if (
+                var is buffer.offset
+                and is_implicit_offset(buffer)
+                and var not in variables(*buffer.shape, *buffer.strides)
+            ):
                 self.names.spell(var, f"{name}.elem_offset")
             else:
                 self.line(f"{self.names.declare(var)} = T.{var.dtype}()")
-        scope = "global" if match.source.buffer.scope == "global" else ""  # TVM does not take it from the source
-        args = self.layout(buffer, scope=scope, typed=match.source.buffer.dtype is not FLOAT32) + ", elem_offset=0" * (buffer.offset is None and buffer.offset_factor > 0)
+        scope = (
+            "global" if match.source.buffer.scope == "global" else ""
+        )  # TVM does not take it from the source
+        args = self.layout(
+            buffer, scope=scope, typed=match.source.buffer.dtype is not FLOAT32
+        ) + ", elem_offset=0" * (buffer.offset is None and buffer.offset_factor > 0)
         self.line(f"{name} = T.match_buffer({source}, {args})", match.span)
 
     def _store(self, store: Store, previous: Stmt | None) -> None:
         buffer, name, value = store.buffer, self.names[store.buffer], self.expr(store.value)
         if store.mask is not None:
-            self.line(f"T.masked_store({name}, {value}, {self.exprs((*store.indices, store.mask))})", store.span)
+            self.line(
+                f"T.masked_store({name}, {value}, {self.exprs((*store.indices, store.mask))})", store.span
+            )
         elif buffer not in self.scalars:
             indices = ", ".join([self._slice(index) or self.expr(index) for index in store.indices])
             self.line(f"{name}[{indices or '()'}] = {value}", store.span)
@@ -326,7 +379,11 @@ class StmtPrinter(ExprPrinter):
             return None
         base, step = index.base, int_value(index.stride) or 0
         length = step * index.dtype.lanes
-        if step < 1 or abs(int_value(base) or 0) + length >= 2**31 or not all(map(_is_linear, subexprs(base))):
+        if (
+            step < 1
+            or abs(int_value(base) or 0) + length >= 2**31
+            or not all(map(_is_linear, subexprs(base)))
+        ):
             return None
         if isinstance(base, Const):
             stop = constant(Const(base.value + length, base.dtype))
@@ -336,7 +393,9 @@ class StmtPrinter(ExprPrinter):
 
 
 def _is_linear(expr: Expr) -> bool:
-    return isinstance(expr, Var | Const) or (isinstance(expr, Binary) and expr.op in ("+", "-", "*", "//", "%"))
+    return isinstance(expr, Var | Const) or (
+        isinstance(expr, Binary) and expr.op in ("+", "-", "*", "//", "%")
+    )
 
 
 def _is_plain(loop: For) -> bool:
@@ -348,7 +407,12 @@ def _is_bare(buffer: Buffer) -> bool:
 
 
 def _is_scalar(buffer: Buffer) -> bool:
-    return buffer.shape == (_ONE,) and buffer.scope == "local" and _is_bare(buffer) and has_type_name(buffer.dtype)
+    return (
+        buffer.shape == (_ONE,)
+        and buffer.scope == "local"
+        and _is_bare(buffer)
+        and has_type_name(buffer.dtype)
+    )
 
 
 def _is_reshape(view: Buffer, source: Buffer) -> bool:

@@ -16,7 +16,7 @@ from tirc.ir.print_names import Names, identifier
 from tirc.ir.print_stmt import Line, StmtPrinter, is_implicit_offset
 from tirc.ir.rewrite import deep
 from tirc.ir.stmt import AttrValue, Block, Body, Module, PrimFunc, Stmt
-from tirc.ir.walk import declared, expressions, statements, variables
+from tirc.ir.walk import declared, expressions, statements, subexprs, variables
 
 INDENT: Final = "    "
 ROOT_COMMENT: Final = '# with T.sblock("root"):'
@@ -43,20 +43,18 @@ def join_lines(lines: Iterable[Line]) -> str:
     return "\n".join([INDENT * line.depth + line.text for line in lines])
 
 
+@deep
 def module_lines(module: Module) -> list[Line]:
     has_class = module.name is not None or len(module.functions) != 1 or bool(module.attrs)
     name = Names(("T", "I"), set).fresh(module.name or "Module") if has_class else ""
-    sizes = {identifier(var.name) for func in module.functions for var in func.sizes if var.dtype is INT64}
-    type_vars: set[str] = set()
+    printers = [_FunctionPrinter(func, name) for func in module.functions]
+    type_vars = {printer.names[var] for printer in printers for var in printer.type_vars}
     lines = [Line(0, "@I.ir_module"), Line(0, f"class {name}:")] if has_class else []
     if module.attrs:
         lines.append(Line(1, f"I.module_attrs({ExprPrinter(Names((), set)).attrs(module.attrs)})"))
-    for place, func in enumerate(module.functions):
-        printer = _FunctionPrinter(func, name, sizes)
-        with deep:
-            printer.function()
+    for place, printer in enumerate(printers):
+        printer.function(type_vars)
         lines += [Line(0, "")] * bool(place) + printer.lines
-        type_vars.update(printer.type_vars)
     return [*[Line(0, f'{var} = TypeVar("{var}")') for var in sorted(type_vars)], *lines]
 
 
@@ -70,37 +68,56 @@ class _FunctionPrinter(StmtPrinter):
     If some size can be neither, every buffer parameter is a handle that the body matches.
     """
 
-    def __init__(self, func: PrimFunc, module: str, module_sizes: set[str]) -> None:
-        self.func, self.sizes = func, func.sizes
-        names = Names((module,), lambda: _own_names(func.body, *func.params, *self.sizes))
+    def __init__(self, func: PrimFunc, module: str) -> None:
+        self.func, sizes = func, func.sizes
+        names = Names((module,), lambda: _own_names(func.body, *func.params, *sizes))
         super().__init__(func.body, names, f"{module}." if module else "")
         self.depth = int(bool(module))
-        self.type_vars: list[str] = []
-        self._module_sizes = module_sizes
-        self._seen: set[Var] = set()
-
-    def function(self) -> None:
-        func = self.func
         for param in func.params:
-            self.names.declare(param)  # first, because callers know the parameters by name
-        self.names.reserve(_RESERVED)
-        local = self._declare_sizes()
-        offsets = variables(*[buffer.offset for buffer in func.buffers if buffer.offset is not None])
-        later = {param for param in func.params if isinstance(param, Var)}
-        by_handle = any(var.dtype is not INT32 or var in offsets for var in local) or not later.isdisjoint(offsets)
-        by_handle = by_handle or any(identifier(var.name) in self._module_sizes for var in local)
-        handles = {buffer: self.names.fresh(f"{self.names[buffer]}_handle") for buffer in func.buffers if by_handle}
-        params = [f"{handles[each]}: T.handle" if each in handles else self._parameter(each) for each in func.params]
+            names.declare(param)  # first, because callers know the parameters by name
+        names.reserve(_RESERVED)
+        for buffer in func.buffers:
+            if isinstance(buffer.offset, Var) and buffer.offset in sizes and self._owns_offset(buffer):
+                names.spell(buffer.offset, f"{names[buffer]}.elem_offset")
+        named = [var for var in sizes if var not in names]
+        for var in named:
+            names.declare(var)
+        self.type_vars = [var for var in named if var.dtype is INT64]
+        self._local_sizes = [var for var in named if var.dtype is not INT64]
+        #: The variables that the signature has introduced so far.
+        self._seen = set(self.type_vars)
+
+    def _needs_handles(self, type_vars: set[str]) -> bool:
+        offsets = variables(*[buffer.offset for buffer in self.func.buffers if buffer.offset is not None])
+        return any(var in self.func.params for var in offsets) or any(
+            var.dtype is not INT32 or var in offsets or self.names[var] in type_vars
+            for var in self._local_sizes
+        )
+
+    def function(self, type_vars: set[str]) -> None:
+        """`type_vars` are those of the whole module."""
+        func, by_handle = self.func, self._needs_handles(type_vars)
+        handles: dict[Var | Buffer, str] = {
+            buffer: self.names.fresh(f"{self.names[buffer]}_handle") for buffer in func.buffers if by_handle
+        }
+        params = [
+            f"{handles[each]}: T.handle" if each in handles else self._parameter(each) for each in func.params
+        ]
         returns = "" if func.returns is VOID else f" -> T.{func.returns}"
         self.line(f"@T.prim_func({'private=True, ' * func.private}s_tir=True)")
         self.line(f"def {identifier(func.name)}({', '.join(params)}){returns}:", func.span)
         self.depth += 1
-        for var in local:
+        for var in self._local_sizes:
             self.line(f"{self.names[var]} = T.{var.dtype}()")
         if func.attrs:
-            self.line(f"T.func_attr({{{', '.join([self._attribute(key, value) for key, value in func.attrs])}}})")
-        for buffer, handle in handles.items():
-            self.line(f"{self.names[buffer]} = T.match_buffer({handle}, {self.layout(buffer)})", buffer.span)
+            self.line(
+                f"T.func_attr({{{', '.join([self._attribute(key, value) for key, value in func.attrs])}}})"
+            )
+        for buffer in func.buffers if by_handle else ():
+            self.line(
+                f"{self.names[buffer]} = T.match_buffer({handles[buffer]}, {self.layout(buffer)})",
+                buffer.span,
+            )
         has_blocks = any(isinstance(stmt, Block) for stmt in statements(func.body))
         if has_blocks and not (len(func.body) == 1 and isinstance(func.body[0], Block)):
             self.line(ROOT_COMMENT)
@@ -108,27 +125,14 @@ class _FunctionPrinter(StmtPrinter):
         if not func.body:
             self.line("T.evaluate(0)")
 
-    def _declare_sizes(self) -> list[Var]:
-        """Names the sizes, and returns those that the body must declare."""
-        for buffer in self.func.buffers:
-            if is_implicit_offset(buffer) and isinstance(buffer.offset, Var) and self._owns_offset(buffer):
-                self.names.spell(buffer.offset, f"{self.names[buffer]}.elem_offset")
-        local = []
-        for var in self.sizes:
-            if var not in self.names:
-                name = self.names.declare(var)
-                if var.dtype is INT64:
-                    self.type_vars.append(name)
-                    self._seen.add(var)
-                else:
-                    local.append(var)
-        return local
-
     def _owns_offset(self, buffer: Buffer) -> bool:
-        """A parameter's implicit offset is read back only if the body uses it, and nothing else binds it."""
-        layouts = [expr for other in self.func.buffers for expr in other.layout]
-        uses = [expr for expr in layouts if buffer.offset in variables(expr)]
-        return len(uses) == 1 and buffer.offset in self.sizes and buffer.offset in expressions(self.func.body)
+        """An implicit offset is read back only if the body uses it, and nothing else binds it."""
+        if not is_implicit_offset(buffer):
+            return False
+        layouts = subexprs(*[expr for other in self.func.buffers for expr in other.layout])
+        return sum(expr is buffer.offset for expr in layouts) == 1 and buffer.offset in expressions(
+            self.func.body
+        )
 
     def _parameter(self, param: Var | Buffer) -> str:
         if isinstance(param, Var):
@@ -139,10 +143,16 @@ class _FunctionPrinter(StmtPrinter):
     def _size(self, size: Expr) -> str:
         """Quoted if Python could not evaluate it where it stands."""
         used = variables(size)
-        is_known = self._seen.issuperset(used) and (isinstance(size, Var) or all(var.dtype is not INT64 for var in used))
+        is_known = self._seen.issuperset(used) and (
+            isinstance(size, Var) or all(var.dtype is not INT64 for var in used)
+        )
         self._seen.update(used)
         return self.expr(size) if is_known else quote(self.expr(size))
 
     def _attribute(self, key: str, value: AttrValue) -> str:
         is_target = key == "target" and isinstance(value, str | Mapping)
-        return f"{quote(key)}: T.target({self.value(value)})" if is_target else f"{quote(key)}: {self.value(value)}"
+        return (
+            f"{quote(key)}: T.target({self.value(value)})"
+            if is_target
+            else f"{quote(key)}: {self.value(value)}"
+        )

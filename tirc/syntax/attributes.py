@@ -25,7 +25,9 @@ def read_attrs(cx: ExprReader, node: Node | None) -> dict[str, AttrValue]:
             cx.expr(node)  # explains `metadata[...]`
         raise cx.error('expected attributes, such as {"key": 1}', node)
     if node.depth > MAX_ATTRIBUTE_DEPTH:
-        raise cx.error(f"attributes are nested more than {MAX_ATTRIBUTE_DEPTH} deep, the most that tirc reads", node)
+        raise cx.error(
+            f"attributes are nested more than {MAX_ATTRIBUTE_DEPTH} deep, the most that tirc reads", node
+        )
     pairs = [(cx.string(pair.args[0]), read_value(cx, pair.args[1])) for pair in node.args]
     return {spellings.ATTRIBUTES.get(key, key): value for key, value in pairs}
 

@@ -16,7 +16,8 @@ from tirc.ir.stmt import Alloc, Axis, Block, Body, Init, Let, Match, Range, Regi
 from tirc.ir.walk import subexprs
 from tirc.syntax import typed
 from tirc.syntax.attributes import read_attrs, sorted_attrs
-from tirc.syntax.body import Header, statement_form
+from tirc.syntax.body import Header
+from tirc.syntax.forms import statement_form
 from tirc.syntax.lexer import Node
 from tirc.syntax.literals import Arguments, elements
 from tirc.syntax.loops import counting
@@ -26,8 +27,12 @@ if TYPE_CHECKING:
     from tirc.syntax.statements import StmtReader
 
 _KINDS: Final[dict[str, Literal["spatial", "reduce", "scan", "opaque"]]] = {
-    **{"T.axis.spatial": "spatial", "T.axis.reduce": "reduce", "T.axis.scan": "scan"},
-    **{"T.axis.opaque": "opaque", "S": "spatial", "R": "reduce"},
+    "T.axis.spatial": "spatial",
+    "T.axis.reduce": "reduce",
+    "T.axis.scan": "scan",
+    "T.axis.opaque": "opaque",
+    "S": "spatial",
+    "R": "reduce",
 }
 _DECLARATIONS: Final = (Let, Alloc, View, Match)
 
@@ -35,7 +40,9 @@ _DECLARATIONS: Final = (Let, Alloc, View, Match)
 def finish(header: Header, name: str, body: Body, span: Span) -> Block:
     reads, writes = header.regions.get("T.reads"), header.regions.get("T.writes")
     body = (*header.hoisted, *body)
-    return Block(name, tuple(header.axes), body, header.where, reads, writes, sorted_attrs(header.attrs), span)
+    return Block(
+        name, tuple(header.axes), body, header.where, reads, writes, sorted_attrs(header.attrs), span
+    )
 
 
 @statement_form("heads", "name? no_realize?", "T.sblock")
@@ -75,7 +82,9 @@ class _Outside(Rewriter):
             if declaration.var not in self.values:
                 self.values[declaration.var] = typed.repeated(self.expr(declaration.value))
         elif declaration is not None:
-            message = f"a block's axes, guard and regions cannot use {subject!r}, which the block itself declares"
+            message = (
+                f"a block's axes, guard and regions cannot use {subject!r}, which the block itself declares"
+            )
             raise typed.Mistyped(message, expr.span)
         return self.operands(expr)
 
@@ -189,9 +198,13 @@ def _init(cx: StmtReader, call: Arguments, target: Node | None) -> None:
     place = next((i for i, stmt in enumerate(body) if not isinstance(stmt, _DECLARATIONS)), len(body))
     for stmt in body[place:]:
         if isinstance(stmt, Init):
-            raise cx.error("a block has only one T.init", call.node, notes=[note("the first is here", stmt.span)])
+            raise cx.error(
+                "a block has only one T.init", call.node, notes=[note("the first is here", stmt.span)]
+            )
         if isinstance(stmt, _DECLARATIONS):
-            raise cx.error("T.init runs first in its block", call.node, "move it above the block's other statements")
+            raise cx.error(
+                "T.init runs first in its block", call.node, "move it above the block's other statements"
+            )
 
     def close(inner: Body) -> Body:
         body.insert(place, Init(inner, call.span))

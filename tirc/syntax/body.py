@@ -1,4 +1,4 @@
-"""A function's body while it is being read, and the table of statements that are written as calls.
+"""A function's body while it is being read.
 
 `with T.attr(...):` and a bare `T.attr(...)` differ only in where they end. Each opens a frame that
 takes the statements after it, until the enclosing `with`, loop or branch closes it.
@@ -7,16 +7,11 @@ takes the statements after it, until the enclosing `with`, loop or branch closes
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Final, Literal, NamedTuple, TypeAlias
+from typing import Final, TypeAlias
 
 from tirc.errors import Span, TircError
 from tirc.ir.expr import Buffer, Expr, Var
 from tirc.ir.stmt import AttrValue, Axis, Body, Region, Stmt
-from tirc.syntax.lexer import Node
-from tirc.syntax.literals import Arguments
-
-if TYPE_CHECKING:
-    from tirc.syntax.statements import StmtReader
 
 #: How deep loops, blocks and branches may nest. Each `elif` counts as one more.
 MAX_NESTING: Final = 1_000
@@ -65,33 +60,3 @@ class Header:
         self.hoisted: list[Stmt] = []
         #: The statement of the block that declares each of these.
         self.declared: dict[Var | Buffer, Stmt] = {}
-
-
-#: Takes the call, and what is assigned or follows `as`.
-Read: TypeAlias = Callable[["StmtReader", Arguments, Node | None], None]
-Role: TypeAlias = Literal["declares", "acts", "either", "heads"]
-
-
-class StatementForm(NamedTuple):
-    signature: str
-    role: Role
-    read: Read
-
-    def usage(self, title: str) -> str:
-        if self.role == "declares":
-            return f"write `name = {title}(...)`"
-        return f"write `with {title}(...):`" if self.role == "heads" else "write it on a line of its own"
-
-
-#: By canonical name. A method is listed as ".name".
-STATEMENTS: Final[dict[str, StatementForm]] = {}
-
-
-def statement_form(role: Role, signature: str, *names: str) -> Callable[[Read], Read]:
-    """A form that "declares" is assigned to names, one that "acts" is not, and one that "heads" needs `with`."""
-
-    def register(read: Read) -> Read:
-        STATEMENTS.update(dict.fromkeys(names, StatementForm(signature, role, read)))
-        return read
-
-    return register

@@ -15,7 +15,7 @@ from tirc.ir.walk import subexprs, variables
 from tirc.syntax import typed
 from tirc.syntax.attributes import read_attrs, sorted_attrs
 from tirc.syntax.blocks import read_region
-from tirc.syntax.body import statement_form
+from tirc.syntax.forms import receiver, statement_form
 from tirc.syntax.lexer import Node
 from tirc.syntax.literals import Arguments, elements
 
@@ -28,7 +28,9 @@ BUFFER: Final = f"shape {_LAYOUT}{_IGNORED}"
 MAX_RANK: Final = 64
 
 
-def read_buffer(cx: StmtReader, call: Arguments, name: Node, like: Buffer | None = None, *, scope: str = "global") -> Buffer:
+def read_buffer(
+    cx: StmtReader, call: Arguments, name: Node, like: Buffer | None = None, *, scope: str = "global"
+) -> Buffer:
     """The buffer that a declaration describes. What it leaves out of its shape and type is `like`'s."""
     given = call.get
     shape = like.shape if like and not given("shape") else _sizes(cx, call["shape"])
@@ -150,7 +152,9 @@ def _replace_handle(cx: StmtReader, handle: Var, buffer: Buffer, name: Node) -> 
 def _match(cx: StmtReader, call: Arguments, target: Node | None) -> None:
     name, source = cx.one_name(target), call["param"]
     if data := call.get("data"):
-        raise cx.error("a matched buffer takes its pointer from what it matches", data, f"use {name.text}.data")
+        raise cx.error(
+            "a matched buffer takes its pointer from what it matches", data, f"use {name.text}.data"
+        )
     if not isinstance(cx.meaning(source), Expr):
         _match_window(cx, call, name)
         return
@@ -179,12 +183,16 @@ def _match_window(cx: StmtReader, call: Arguments, name: Node) -> None:
     whole = source.buffer
     buffer = read_buffer(cx, call, name, Buffer("", whole.dtype, tuple(lengths)), scope=whole.scope)
     if buffer.dtype is not whole.dtype:
-        raise cx.error(f"{whole.name} holds {whole.dtype}, but {name.text} is declared as {buffer.dtype}", call.node)
+        raise cx.error(
+            f"{whole.name} holds {whole.dtype}, but {name.text} is declared as {buffer.dtype}", call.node
+        )
     padded = [*[Const(1, INT32)] * (len(lengths) - len(buffer.shape)), *buffer.shape]
     sizes = zip(map(build.int_value, lengths), map(build.int_value, padded), strict=False)
     if len(padded) > len(lengths) or any(None not in pair and pair[0] != pair[1] for pair in sizes):
         shapes = [", ".join(map(repr, shape)) for shape in (lengths, buffer.shape)]
-        raise cx.error(f"this region has shape [{shapes[0]}], but {name.text} has [{shapes[1]}]", call["param"])
+        raise cx.error(
+            f"this region has shape [{shapes[0]}], but {name.text} has [{shapes[1]}]", call["param"]
+        )
     if buffer.offset_factor and not call.get("elem_offset"):
         binds.append(_implicit_offset(buffer))
         buffer = replace(buffer, offset=binds[-1])
@@ -201,14 +209,20 @@ def _length(start: Expr, stop: Expr) -> Expr:
 
 
 @statement_form("declares", f"{BUFFER} annotations?", "T.alloc_buffer", "T.sblock_alloc_buffer")
-@statement_form("declares", f"{BUFFER} annotations?", "T.alloc_local", "T.alloc_shared", "T.decl_buffer", "T.Buffer")
+@statement_form(
+    "declares", f"{BUFFER} annotations?", "T.alloc_local", "T.alloc_shared", "T.decl_buffer", "T.Buffer"
+)
 def _declare(cx: StmtReader, call: Arguments, target: Node | None) -> None:
     name, form = cx.one_name(target), cx.called(call.node)
     if data := call.get("data"):
         _view(cx, call, name, data)
         return
-    buffer = read_buffer(cx, call, name, scope={"T.alloc_local": "local", "T.alloc_shared": "shared"}.get(form, "global"))
-    alloc = Alloc(buffer, sorted_attrs(read_attrs(cx, call.get("annotations"))), False, cx.span(name, call.node))
+    buffer = read_buffer(
+        cx, call, name, scope={"T.alloc_local": "local", "T.alloc_shared": "shared"}.get(form, "global")
+    )
+    alloc = Alloc(
+        buffer, sorted_attrs(read_attrs(cx, call.get("annotations"))), False, cx.span(name, call.node)
+    )
     is_nested = cx.frames.current is not cx.header.body
     if form == "T.sblock_alloc_buffer" and is_nested and _is_signature(cx, buffer):
         cx.header.hoisted.append(alloc)  # it belongs to the block, and outlives the loops in between
@@ -221,7 +235,11 @@ def _view(cx: StmtReader, call: Arguments, name: Node, pointer: Node) -> None:
     handle = _untouched_handle(cx, pointer)
     if handle is not None:
         buffer = read_buffer(cx, call, name)
-        if buffer.offset is None and all(var in cx.signature for var in variables(*buffer.layout)) and _is_signature(cx, buffer):
+        if (
+            buffer.offset is None
+            and all(var in cx.signature for var in variables(*buffer.layout))
+            and _is_signature(cx, buffer)
+        ):
             _replace_handle(cx, handle, buffer, name)
             return
     data = cx.argument(pointer)
@@ -242,10 +260,14 @@ def _addresses_alike(a: Buffer, b: Buffer) -> bool:
 
 @statement_form("declares", "*", ".view")
 def _reshape(cx: StmtReader, call: Arguments, target: Node | None) -> None:
-    name, owner = cx.one_name(target), call.node.args[0].args[0]
+    name, owner = cx.one_name(target), receiver(call)
     source = cx.buffer(owner)
     if not call.rest or any(node.kind == "string" for node in call.rest):
-        raise cx.error("view takes a shape", call.node, f"for another type, use T.decl_buffer with data={source.name}.data")
+        raise cx.error(
+            "view takes a shape",
+            call.node,
+            f"for another type, use T.decl_buffer with data={source.name}.data",
+        )
     shape = tuple([size for node in call.rest for size in _sizes(cx, node)])
     if any((build.int_value(size) or 0) < 0 for size in shape):
         raise cx.error("a size cannot be negative", call.node, "write the size out")

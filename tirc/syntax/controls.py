@@ -1,4 +1,4 @@
-"""Statements that TVMScript also writes as calls: `T.Assert`, `T.If`, `T.ret`, `T.bind`, stores and the like."""
+"""Statements that TVMScript also writes as calls: `T.Assert`, `T.If`, `T.ret`, `T.bind` and stores."""
 
 from __future__ import annotations
 
@@ -8,16 +8,18 @@ from tirc.ir.expr import Expr
 from tirc.ir.stmt import Assert, If, Jump
 from tirc.syntax import typed
 from tirc.syntax.attributes import read_attrs
-from tirc.syntax.body import statement_form
-from tirc.syntax.calls import masked, masked_place, vector_place
+from tirc.syntax.forms import statement_form
 from tirc.syntax.lexer import Node
 from tirc.syntax.literals import Arguments, elements
+from tirc.syntax.pointers import masked, masked_place, vector_place
 
 if TYPE_CHECKING:
     from tirc.syntax.statements import StmtReader
 
 
-def check(cx: StmtReader, condition: Node, message: Node | None, whole: Node, kind: str = "RuntimeError") -> None:
+def check(
+    cx: StmtReader, condition: Node, message: Node | None, whole: Node, kind: str = "RuntimeError"
+) -> None:
     """An assertion. Its message is a string, a list of parts, or `(kind, parts)`."""
     if message is not None and message.kind == "tuple" and len(message.args) == 2:
         kind, message = cx.string(message.args[0]), message.args[1]
@@ -98,7 +100,9 @@ def _store(cx: StmtReader, call: Arguments, target: Node | None) -> None:
         place = vector_place(cx, call, value.dtype.lanes)
     elif call.get("indices"):
         buffer = cx.buffer(call["buffer"])
-        place = masked(cx, buffer, cx.indices(buffer, [call["indices"]], call.node), call.get("predicate"), call)
+        place = masked(
+            cx, buffer, cx.indices(buffer, [call["indices"]], call.node), call.get("predicate"), call
+        )
     else:
         place = masked_place(cx, call)
     cx.store(place, value, call.node)

@@ -159,7 +159,9 @@ class ExprReader(Literals):
             return self.error("`metadata[...]` is data that TVM left out of the text", name, hint)
         if ended := self.scope.ended.get(name.text):
             hint = "a name ends with the loop, block or branch that binds it: declare it before that"
-            return self.error(f"`{name.text}` is out of scope here", name, hint, [note("it is bound here", ended)])
+            return self.error(
+                f"`{name.text}` is out of scope here", name, hint, [note("it is bound here", ended)]
+            )
         return self.error(f"unknown name `{name.text}`", name, suggest(name.text, self.scope.visible))
 
     def buffer(self, node: Node) -> Buffer:
@@ -283,7 +285,9 @@ class ExprReader(Literals):
         if name.text == "elem_offset":
             return self.offset(self.buffer(base))
         if base.kind == "NAME" and self.meaning(base) is None and base.text not in spellings.NAMESPACES:
-            raise self.error(f"`{self.written(node)}` is Python, not TensorIR", node, spellings.METAPROGRAMMING)
+            raise self.error(
+                f"`{self.written(node)}` is Python, not TensorIR", node, spellings.METAPROGRAMMING
+            )
         hint = "a buffer has .data, .elem_offset, .shape[i] and .strides[i]" if self.meaning(base) else None
         raise self.error(f"`{self.written(node)}` is not a value", node, hint)
 
@@ -327,7 +331,9 @@ class ExprReader(Literals):
         values, span = [self.expr(operand) for operand in node.args[::2]], self.span(node)
         for value in values[1:-1]:
             typed.repeated(value)
-        tests = [self.operate(sign.kind, values[i], values[i + 1], node) for i, sign in enumerate(node.args[1::2])]
+        tests = [
+            self.operate(sign.kind, values[i], values[i + 1], node) for i, sign in enumerate(node.args[1::2])
+        ]
         return reduce(lambda a, b: typed.binary("and", a, b, span), tests)
 
     def _conditional(self, node: Node) -> Expr:

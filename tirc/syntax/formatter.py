@@ -70,7 +70,9 @@ def _units(tree: Tree) -> list[_Unit]:
             case Node("assign", [name, *_]):
                 unit.opening = name.text
             case _:
-                unit.opening = {"decorator": "@", "otherwise": "else", "jump": "T.evaluate"}.get(node.kind, "")
+                unit.opening = {"decorator": "@", "otherwise": "else", "jump": "T.evaluate"}.get(
+                    node.kind, ""
+                )
         units.append(unit)
         for arg in node.args:
             if arg.kind == "suite":
@@ -89,7 +91,9 @@ def _pair(units: Sequence[_Unit], lines: Sequence[Line]) -> None:
             units[place].line = number
             anchors.append((number, place))
     units[-1].line = len(lines)
-    for (line_before, unit_before), (line_after, unit_after) in pairwise([*anchors, (len(lines), len(units))]):
+    for (line_before, unit_before), (line_after, unit_after) in pairwise(
+        [*anchors, (len(lines), len(units))]
+    ):
         if line_after > line_before + 1:
             waiting: defaultdict[str, deque[_Unit]] = defaultdict(deque)
             for unit in units[unit_before + 1 : unit_after]:
@@ -105,7 +109,9 @@ def _attach(tree: Tree, units: Sequence[_Unit], lines: Sequence[Line]) -> None:
     text, starts = tree.source.text, [unit.start for unit in units]
     functions = [unit for unit in units if unit.opening == "function" and unit.line is not None]
     first_lines, first_starts = [unit.line or 0 for unit in functions], [unit.start for unit in functions]
-    roots = {bisect_right(first_lines, number) for number, line in enumerate(lines) if line.text == ROOT_COMMENT}
+    roots = {
+        bisect_right(first_lines, number) for number, line in enumerate(lines) if line.text == ROOT_COMMENT
+    }
     for comment in tree.comments:
         place, is_alone = bisect_right(starts, comment.start), not _indentation(text, comment.start).strip()
         if comment.text == ROOT_COMMENT and (function := bisect_right(first_starts, comment.start)) in roots:
@@ -149,7 +155,9 @@ class _Weaver:
                 self.waiting += [unit.beside] if unit.beside else []
             else:
                 self._above(unit.line, self._column(unit.start))
-                self.lines[unit.line] = self.lines[unit.line]._replace(text=self.lines[unit.line].text + beside)
+                self.lines[unit.line] = self.lines[unit.line]._replace(
+                    text=self.lines[unit.line].text + beside
+                )
                 previous = unit.line
         woven = [line for number, own in enumerate(self.lines) for line in (*self.inserts[number], own)]
         return [*self.head, *woven[:-1]]
@@ -166,7 +174,8 @@ class _Weaver:
         """Here a blank line that follows an item is kept."""
         for text, start in items:
             self.head.append(Line(0, text))
-            if re.compile(r"(?:.*\n){%d}[ \t]*\n" % (text.count("\n") + 1)).match(self.text, start):
+            own_lines = text.count("\n") + 1
+            if re.compile(rf"(?:.*\n){{{own_lines}}}[ \t]*\n").match(self.text, start):
                 self.head.append(_BLANK)
 
     def _below(self, number: int, texts: list[str]) -> None:

@@ -52,9 +52,15 @@ class FunctionReader(StmtReader):
         if node.kind == "attribute" and isinstance(self.meaning(node.args[0]), ModuleName):
             name = node.args[1]
             if name.text not in self.module.functions:
-                raise self.error(f"the module has no function `{name.text}`", name, suggest(name.text, self.module.functions))
+                raise self.error(
+                    f"the module has no function `{name.text}`",
+                    name,
+                    suggest(name.text, self.module.functions),
+                )
             return self.module.function(name)
-        return self.module.function(node) if node.kind == "NAME" and node.text in self.module.functions else None
+        return (
+            self.module.function(node) if node.kind == "NAME" and node.text in self.module.functions else None
+        )
 
     def read(self, node: Node) -> PrimFunc:
         parts = parts_of(node)
@@ -71,7 +77,9 @@ class FunctionReader(StmtReader):
                 raise self.error(f"nothing gives `{var.name}` a value", use, hint)
         body, returns = self._root_body(name), self.returns or VOID
         if returns is not VOID and not _always_returns(body):
-            raise self.error(f"{name.text} can end without returning its {returns}", name, "end it with `return`")
+            raise self.error(
+                f"{name.text} can end without returning its {returns}", name, "end it with `return`"
+            )
         if self.attrs.get("global_symbol") == name.text:
             del self.attrs["global_symbol"]
         params = tuple(self.params.values())
@@ -82,7 +90,9 @@ class FunctionReader(StmtReader):
     def _is_private(self, decorator: Node) -> bool:
         if decorator.kind != "call":
             return False
-        return self.flag(Arguments(self, decorator, "* private? s_tir? check_well_formed? persistent?").get("private"))
+        return self.flag(
+            Arguments(self, decorator, "* private? s_tir? check_well_formed? persistent?").get("private")
+        )
 
     def _signature(self, parts: dict[str, Node]) -> None:
         """Scalars are bound first, because a shape may mention one that comes later."""
@@ -144,13 +154,17 @@ class FunctionReader(StmtReader):
         if not _is_plain(root):
             return (root,)
         match root.body:
-            case [Block("root") as only] if _is_plain(only) and not any(isinstance(stmt, Match | Init) for stmt in only.body):
+            case [Block("root") as only] if _is_plain(only) and not any(
+                isinstance(stmt, Match | Init) for stmt in only.body
+            ):
                 return only.body
         return root.body
 
 
 def _is_plain(block: Block) -> bool:
-    return not block.axes and not block.attrs and (block.where, block.reads, block.writes) == (None, None, None)
+    return (
+        not block.axes and not block.attrs and (block.where, block.reads, block.writes) == (None, None, None)
+    )
 
 
 def _always_returns(body: Body) -> bool:

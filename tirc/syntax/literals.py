@@ -15,9 +15,15 @@ from tirc.syntax.lexer import Node
 MAX_LANES: Final = 65_536
 
 _ARITHMETIC: Final[dict[str, Callable[[Any, Any], int | float]]] = {
-    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
-    **{"//": operator.floordiv, "%": operator.mod, "**": operator.pow},
-    **{"<<": operator.lshift, ">>": operator.rshift},
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "**": operator.pow,
+    "<<": operator.lshift,
+    ">>": operator.rshift,
 }
 _TRUTHS: Final = {"True": True, "False": False}
 
@@ -142,7 +148,9 @@ class Literals:
         """The type called `name`, if there is one."""
         scalar, vector, lanes = name.partition("x")
         found = SCALARS.get(spellings.TYPES.get(scalar, scalar))
-        if found is None and scalar.startswith(("float8", "float6_", "float4", "e4m3", "e5m2", "int4", "uint4")):
+        if found is None and scalar.startswith(
+            ("float8", "float6_", "float4", "e4m3", "e5m2", "int4", "uint4")
+        ):
             hint = "keep it packed in a uint8 buffer, and convert it with shifts and masks"
             raise self.error(f"tirc has no {scalar} type", node, hint)
         if found is None or not vector:
@@ -222,7 +230,9 @@ class Arguments:
         self.rest = values[len(positional) :]
         if self.rest and "*" not in signature:
             count = f"{len(positional)} argument{'s' * (len(positional) != 1)}"
-            raise reader.error(f"{self.title} takes {count}, not {len(values)}", self.rest[0], self._usage(names))
+            raise reader.error(
+                f"{self.title} takes {count}, not {len(values)}", self.rest[0], self._usage(names)
+            )
         for name in required:
             if self.get(name) is None:
                 raise reader.error(f"{self.title} needs its argument `{name}`", node, self._usage(names))

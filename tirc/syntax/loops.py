@@ -12,7 +12,7 @@ from tirc.ir.expr import Buffer, Const, Data, Expr, Var
 from tirc.ir.stmt import Attr, AttrValue, Body, For, LoopKind
 from tirc.syntax import spellings, typed
 from tirc.syntax.attributes import read_attrs, read_value, sorted_attrs
-from tirc.syntax.body import statement_form
+from tirc.syntax.forms import statement_form
 from tirc.syntax.lexer import Node
 from tirc.syntax.literals import Arguments
 from tirc.syntax.scope import Thread
@@ -121,7 +121,13 @@ def _declare_thread(cx: StmtReader, call: Arguments, target: Node | None) -> Non
 
 def _thread_tag(cx: StmtReader, node: Node) -> str | None:
     meaning = cx.meaning(node)
-    return meaning.tag if isinstance(meaning, Thread) else cx.threads.get(meaning) if isinstance(meaning, Var) else None
+    return (
+        meaning.tag
+        if isinstance(meaning, Thread)
+        else cx.threads.get(meaning)
+        if isinstance(meaning, Var)
+        else None
+    )
 
 
 @statement_form("either", "thread extent", "T.launch_thread")

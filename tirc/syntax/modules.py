@@ -59,7 +59,9 @@ class ModuleReader(Literals):
             raise self.error(f"functions cannot be recursive: {cycle}", name, "write it as a loop")
         if name.text not in self._read:
             if len(self._reading) >= MAX_CALL_DEPTH:
-                raise self.error(f"calls are nested more than {MAX_CALL_DEPTH:,} deep, the most that tirc reads", name)
+                raise self.error(
+                    f"calls are nested more than {MAX_CALL_DEPTH:,} deep, the most that tirc reads", name
+                )
             self._reading[name.text] = None
             self._read[name.text] = read_function(self, self.functions[name.text])
             del self._reading[name.text]
@@ -88,7 +90,9 @@ class ModuleReader(Literals):
                 case Node("expression", [Node("string")]) | Node("jump", [Node("pass")]):
                     pass
                 case Node("expression", [call]) if self.called(call) == "I.module_attrs":
-                    self._attrs |= read_attrs(self._outside, Arguments(self, call, "attrs allow_overwrite?")["attrs"])
+                    self._attrs |= read_attrs(
+                        self._outside, Arguments(self, call, "attrs allow_overwrite?")["attrs"]
+                    )
                 case Node("assign", [Node("NAME") as name, value]) if dtype := self._size_type(value):
                     self.sizes[name.text] = dtype
                 case _:
@@ -98,17 +102,30 @@ class ModuleReader(Literals):
         return INT64 if self.called(node) == "TypeVar" else self._outside.size_type(node)
 
     def _stray(self, node: Node) -> TircError:
-        span = Span(self.source, node.start, node.start + len(self.source.text[node.start : node.end].partition("\n")[0]))
+        span = Span(
+            self.source,
+            node.start,
+            node.start + len(self.source.text[node.start : node.end].partition("\n")[0]),
+        )
         if "sch." in span.text:
-            return TircError("this is a step of a schedule", span, hint="put it in a .sched file, and pass that with -s")
-        if node.kind in ("for_loop", "with_block") or (node.kind == "assign" and node.args[0].kind == "subscript"):
+            return TircError(
+                "this is a step of a schedule", span, hint="put it in a .sched file, and pass that with -s"
+            )
+        if node.kind in ("for_loop", "with_block") or (
+            node.kind == "assign" and node.args[0].kind == "subscript"
+        ):
             return TircError("this statement is outside any function", span, hint=_EXAMPLE)
         message = "code outside a function is Python metaprogramming"
-        return TircError(message, span, hint=f"write constants where they are used; {spellings.METAPROGRAMMING}")
+        return TircError(
+            message, span, hint=f"write constants where they are used; {spellings.METAPROGRAMMING}"
+        )
 
     def _decorated(self, node: Node, wanted: str) -> Node:
         """The name of a definition whose one decorator is `wanted`."""
-        name, decorators = parts_of(node)["NAME"], [arg.args[0] for arg in node.args if arg.kind == "decorator"]
+        name, decorators = (
+            parts_of(node)["NAME"],
+            [arg.args[0] for arg in node.args if arg.kind == "decorator"],
+        )
         if not decorators:
             hint = f"put @{wanted} above it; if it builds the program, {spellings.METAPROGRAMMING}"
             raise self.error(f"`{name.text}` has no @{wanted}, so it is plain Python", name, hint)
@@ -126,7 +143,9 @@ class ModuleReader(Literals):
         name = self._decorated(node, "T.prim_func")
         if name.text in self.functions:
             first = self.span(parts_of(self.functions[name.text])["NAME"])
-            raise self.error(f"two functions are called `{name.text}`", name, notes=[note("the first is here", first)])
+            raise self.error(
+                f"two functions are called `{name.text}`", name, notes=[note("the first is here", first)]
+            )
         self.functions[name.text] = node
 
     def _add_class(self, node: Node) -> None:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import io
-from typing import TYPE_CHECKING, Final
+import os
+from typing import Final
 
 from tirc.errors import Source, TircError
-
-if TYPE_CHECKING:
-    from pathlib import Path
 
 MAX_SOURCE_BYTES: Final = 64 << 20
 
 
-def read_source(path: Path) -> Source:
+def read_source(path: str | os.PathLike[str]) -> Source:
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_SOURCE_BYTES + 1)
@@ -23,7 +21,11 @@ def read_source(path: Path) -> Source:
 
 
 def decode_source(name: str, data: bytes) -> Source:
-    _check_size(name, len(data))
+    if len(data) > MAX_SOURCE_BYTES:
+        raise TircError(
+            f"{name} is larger than {MAX_SOURCE_BYTES >> 20} MiB, the most that tirc reads",
+            hint="pass large constants as buffers, or split the module",
+        )
     try:
         return Source(name, io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read())
     except UnicodeDecodeError as error:
@@ -39,11 +41,3 @@ def as_source(source: Source | str, name: str = "<text>") -> Source:
     if isinstance(source, Source):
         return source
     return decode_source(name, source.encode(errors="surrogatepass"))
-
-
-def _check_size(name: str, size: int) -> None:
-    if size > MAX_SOURCE_BYTES:
-        raise TircError(
-            f"{name} is larger than {MAX_SOURCE_BYTES >> 20} MiB, the most that tirc reads",
-            hint="pass large constants as buffers, or split the module",
-        )

@@ -66,8 +66,14 @@ FORMS: Final = {other: name for name, others in _FORMS.items() for other in othe
 
 #: Scalar types, in a string or after `T.`.
 TYPES: Final = {
-    **{"": "void", "boolean": "bool", "uint1": "bool", "int1": "bool"},
-    **{"int": "int32", "uint": "uint32", "float": "float32", "bf16": "bfloat16"},
+    "": "void",
+    "boolean": "bool",
+    "uint1": "bool",
+    "int1": "bool",
+    "int": "int32",
+    "uint": "uint32",
+    "float": "float32",
+    "bf16": "bfloat16",
     **{f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64)},
 }
 

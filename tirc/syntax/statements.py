@@ -13,9 +13,9 @@ from tirc.ir.rewrite import Rewriter
 from tirc.ir.stmt import Alloc, AttrValue, Body, Evaluate, If, Jump, Let, Stmt, Store, While
 from tirc.ir.walk import declared
 from tirc.syntax import buffers, controls, loops, spellings, typed
-from tirc.syntax.body import STATEMENTS, Frames, Header
-from tirc.syntax.calls import method
+from tirc.syntax.body import Frames, Header
 from tirc.syntax.expressions import ZERO, ExprReader
+from tirc.syntax.forms import STATEMENTS, method
 from tirc.syntax.lexer import Node
 from tirc.syntax.literals import Arguments, elements, is_none
 from tirc.syntax.scope import Meaning, ModuleName, Scalar
@@ -170,7 +170,7 @@ class StmtReader(ExprReader):
 
     def evaluate(self, node: Node, whole: Node) -> None:
         if not self.form(node, None):
-            value = self.argument(node)
+            value = self.expr(node) if node.kind == "call" else self.argument(node)
             if not (isinstance(value, Const) and value == ZERO):  # how an empty body is written
                 self.emit(Evaluate(value, self.span(whole)))
 
@@ -207,10 +207,14 @@ class StmtReader(ExprReader):
         values = self.sequence(value, self._assigned)
         places = [elements(target) for target in targets]
         if any(len(each) != len(values) for each in places):
-            raise self.error(f"the two sides of `=` have different lengths: the right has {len(values)}", node)
+            raise self.error(
+                f"the two sides of `=` have different lengths: the right has {len(values)}", node
+            )
         is_new = all(place.kind == "NAME" and self.meaning(place) is None for place in places[0])
         if len(targets) > 1 or not is_new:  # every value is computed before any is stored
-            values = [each if isinstance(each, Const) else self._let("value", each, value, node) for each in values]
+            values = [
+                each if isinstance(each, Const) else self._let("value", each, value, node) for each in values
+            ]
         for each in places:
             for place, new in zip(each, values, strict=True):
                 self._put(place, new, node)
@@ -255,7 +259,9 @@ class StmtReader(ExprReader):
         elif meaning is None or (isinstance(meaning, Var) and meaning in self.unbound):
             self.declare_value(target, typed.convert(value, meaning.dtype) if meaning else value, whole)
         elif isinstance(meaning, Buffer):
-            raise self.error(f"`{target.text}` is a buffer", target, f"store to an element, as in {target.text}[i] = ...")
+            raise self.error(
+                f"`{target.text}` is a buffer", target, f"store to an element, as in {target.text}[i] = ..."
+            )
         elif not self.revise(meaning):
             notes = [note("it is bound here", meaning.span)] if isinstance(meaning, Expr) else []
             hint = "only a name made by `x = ...` or `x: T.int32 = ...` can be; choose another name"
@@ -350,7 +356,9 @@ class StmtReader(ExprReader):
 
     def _definition(self, node: Node) -> None:
         name = next(arg for arg in node.args if arg.kind == "NAME")
-        raise self.error("a definition inside a function is Python metaprogramming", name, spellings.METAPROGRAMMING)
+        raise self.error(
+            "a definition inside a function is Python metaprogramming", name, spellings.METAPROGRAMMING
+        )
 
     def _import(self, node: Node) -> None:
         self.module.add_imports(node)

@@ -146,7 +146,9 @@ def binary(op: Op, a: Expr, b: Expr, span: Span) -> Expr:
         if op in ("//", "%", "truncmod", "ceildiv"):
             return _float_division(op, a, b, span)
         if op in ("&", "|", "^", "<<", ">>"):
-            raise Mistyped(f"`{op}` takes integers, not {a.dtype}", span, hint="get its bits with T.reinterpret")
+            raise Mistyped(
+                f"`{op}` takes integers, not {a.dtype}", span, hint="get its bits with T.reinterpret"
+            )
     elif a.dtype.is_bool and op not in COMPARISONS and (op in DIVISIONS or op in ("<<", ">>")):
         a, b = integral(a, "an operand"), integral(b, "an operand")
     return Binary(op, a, b, span)
