@@ -26,22 +26,20 @@ class Declarations(Expressions):
         self._pointed_to = {use.buffer for use in uses if not isinstance(use, Load)}
         self._pointed_to |= {stmt.source.buffer for stmt in statements(func.body) if isinstance(stmt, Match)}
 
-    def parameters(self, from_python: bool) -> list[str]:
-        """Declares the parameters and then the sizes. Arguments from Python have been checked in full."""
+    def parameters(self, checked: bool) -> list[str]:
+        """Declares the parameters and then the sizes. Those of the entry are `checked` in full."""
         func, source = self.func, self.source
         names = {param: source.name() for param in (*func.params, *func.sizes)}
         for param, name in names.items():
             if isinstance(param, Var):
-                unsure = not from_python and param in func.params
+                unsure = not checked and param in func.params
                 self.variables[param] = typed(Code(name, unsure=unsure), param.dtype)
         for buffer in func.buffers:
             geometry, facts = self._geometry(buffer), Facts()
-            if from_python:
+            if checked:
                 facts = self._whole_storage(buffer, geometry) if buffer.offset is None else facts
                 facts = facts._replace(argument=True)
-            self.buffers[buffer] = Stored.over(
-                source, buffer, geometry, Code(names[buffer]), facts, from_python
-            )
+            self.buffers[buffer] = Stored.over(source, buffer, geometry, Code(names[buffer]), facts, checked)
         return list(names.values())
 
     def let(self, stmt: Let) -> None:
@@ -88,18 +86,21 @@ class Declarations(Expressions):
         distance = source.hold(exactly("+", distance, whole.geometry.offset))
         dropped = len(starts) - len(buffer.shape)
         shape, strides = extents[dropped:], whole.geometry.strides[dropped:]
-        declared = [(f"dimension {axis}", extent) for axis, extent in enumerate(buffer.shape)]
-        declared += [(f"stride {axis}", stride) for axis, stride in enumerate(buffer.strides)]
-        actual = [*shape, *strides][: len(declared)]
-        for expr, code in zip(buffer.layout, (*actual, distance), strict=False):
+        claims = [(f"dimension {axis}", expr, shape[axis]) for axis, expr in enumerate(buffer.shape)]
+        claims += [(f"stride {axis}", expr, strides[axis]) for axis, expr in enumerate(buffer.strides)]
+        if buffer.offset is None:
+            pointer = source.hold(whole.moved(exactly("*", distance, literal(buffer.dtype.bytes))))
+            offset = literal(0)
+        else:  # it counts from the data of its source
+            pointer, offset = whole.pointer, distance
+            claims.append(("the offset", buffer.offset, distance))
+        for _, expr, actual in claims:
             if isinstance(expr, Var) and expr in stmt.binds:
-                self.variables.setdefault(expr, code)
-        for (what, expr), code in zip(declared, actual, strict=True):
-            self._agree(stmt, what, expr, code)
-        offset = literal(0) if buffer.offset is None else source.hold(self.index(buffer.offset))
-        pointer = whole.moved(exactly("*", exactly("-", distance, offset), literal(buffer.dtype.bytes)))
+                self.variables.setdefault(expr, actual)
+        for what, expr, actual in claims:
+            self._agree(stmt, what, expr, actual)
         geometry, facts = Geometry(shape, strides, offset), Facts(argument=whole.facts.argument)
-        self.buffers[buffer] = Window(source, buffer, geometry, source.hold(pointer), facts, whole, starts)
+        self.buffers[buffer] = Window(source, buffer, geometry, pointer, facts, whole, starts)
 
     def _agree(self, stmt: Match, what: str, expr: Expr, actual: Code) -> None:
         declared = self.source.hold(self.index(expr))
