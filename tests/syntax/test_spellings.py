@@ -30,7 +30,10 @@ VALUES = [
     ("y ** 2", "T.pow(y, T.float32(2.0))"),
     ("-2147483648", "-2147483648"),
     ("2147483648", "T.int64(2147483648)"),
-    ("1e300 > 0", f"T.float64({1e300:.1f}) > T.float64(0.0)"),
+    ("1e300 > 0", 'T.FloatImm("float64", 1e+300) > T.float64(0.0)'),
+    ("T.float16(65519) + T.float16(-65520)", 'T.float16(65504.0) + T.float16("-inf")'),
+    ("3.4028235e38", "T.float32(340282346638528859811704183484516925440.0)"),
+    ("0xFFFFFFFFFFFFFFFE", "~T.uint64(1)"),
     ("T.float64(1 / 3)", "T.float64(0.33333333333333331)"),
     ("T.float64(2) * 0.1", 'T.float64(2.0) * T.Cast("float64", T.float32(0.10000000000000001))'),
     ("T.float16(2) * 3", "T.float16(2.0) * T.float16(3.0)"),
@@ -223,8 +226,10 @@ square = raw.view(4, 4)
 narrow = T.decl_buffer((64,), "int8", data=raw.data, elem_offset=x)
 raw[0] = square[1, 1] + T.Cast("int32", narrow[0])
 ===
+tile: T.int8[4, 2]
 table = T.allocate_const([0.5, -1], "float64", [2])
 ---
+tile = T.alloc_local((4, 2), "int8")
 table = T.alloc_buffer((2,), "float64")
 table[0] = T.float64(0.5)
 table[1] = T.float64(-1.0)

@@ -14,6 +14,7 @@ from typing import Final
 from tirc.ir.build import int_value
 from tirc.ir.dtype import BOOL, INT32
 from tirc.ir.expr import Buffer, BufferUse, Const, Expr, Var
+from tirc.ir.floats import in_range
 from tirc.ir.stmt import Alloc, Block, Body, Evaluate, Match, Module, PrimFunc, Region, Stmt
 
 _NOTHING: Final = Const(0, INT32)
@@ -41,7 +42,11 @@ def _outline(root: object) -> Iterator[object]:
                 stack += _declaration(item)
             yield type(item), numbers[item]
         elif isinstance(item, Const):
-            yield (Const, item.dtype, repr(float(item.value)) if item.dtype.is_float else item.value)
+            yield (
+                Const,
+                item.dtype,
+                repr(in_range(float(item.value), item.dtype)) if item.dtype.is_float else item.value,
+            )
         elif isinstance(item, Expr):
             stack += item.args
             if isinstance(item, BufferUse) and isinstance(item.key, tuple):

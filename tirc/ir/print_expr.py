@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Final
 
-from tirc.ir.dtype import INT32
+from tirc.ir.dtype import FLOAT32, INT32
 from tirc.ir.expr import (
     COMPARISONS,
     AccessPtr,
@@ -28,6 +28,7 @@ from tirc.ir.expr import (
     Str,
     Var,
 )
+from tirc.ir.floats import greatest, in_range
 from tirc.ir.print_names import Names, identifier
 from tirc.ir.stmt import AttrValue
 
@@ -80,14 +81,19 @@ def quote(text: str) -> str:
 
 
 def constant(const: Const) -> str:
-    dtype, value = const.dtype, const.value
-    if dtype is INT32:
-        return str(int(value))
+    """TVM's `T.<dtype>(...)` takes no number past int64 or float32, so those have other spellings."""
+    dtype = const.dtype
     if not dtype.is_float:
-        return f"T.{dtype}({bool(value) if dtype.is_bool else int(value)})"
+        whole = int(const.value)
+        if whole >= 2**63:
+            return f"~T.{dtype}({dtype.wrap(~whole)})"
+        return str(whole) if dtype is INT32 else f"T.{dtype}({bool(whole) if dtype.is_bool else whole})"
+    value = in_range(float(const.value), dtype)
     if not math.isfinite(value):
         return f'T.{dtype}("{value}")'
-    return f"T.{dtype}({value:.1f})" if value == int(value) else f"T.{dtype}({value:.17g})"
+    if abs(value) > greatest(FLOAT32):
+        return f'T.FloatImm("{dtype}", {value!r})'
+    return f"T.{dtype}({value:.1f})" if value.is_integer() else f"T.{dtype}({value:.17g})"
 
 
 class ExprPrinter:

@@ -50,9 +50,7 @@ class Line(NamedTuple):
 
 def has_type_name(dtype: DType) -> bool:
     """Whether TVM has `T.<dtype>`."""
-    return dtype.lanes == 1 or (
-        dtype.lanes in (2, 4, 8, 16, 32, 64) and dtype.kind in ("int", "uint", "float")
-    )
+    return dtype.lanes == 1 or (dtype.lanes in (4, 8, 16, 32, 64) and dtype.kind in ("int", "uint", "float"))
 
 
 def is_implicit_offset(buffer: Buffer) -> bool:
@@ -67,6 +65,7 @@ class StmtPrinter(ExprPrinter):
     def __init__(self, whole: Body, names: Names, owner: str = "") -> None:
         super().__init__(names, owner)
         self.whole = whole
+        self.params: tuple[Buffer, ...] = ()
         self.lines: list[Line] = []
         self.depth = 0
         self._loops: dict[Expr, For] = {}
@@ -269,10 +268,10 @@ class StmtPrinter(ExprPrinter):
             args.append(f"data={data}")
         if buffer.strides:
             args.append(f"strides={sizes(buffer.strides)}")
-        if (
-            buffer.offset is not None
-            and (offset := self.expr(buffer.offset)) != f"{self.names[buffer]}.elem_offset"
-        ):
+        if buffer.offset is None:
+            if buffer.offset_factor and buffer not in self.params:  # or TVM would make up a variable
+                args.append("elem_offset=0")
+        elif (offset := self.expr(buffer.offset)) != f"{self.names[buffer]}.elem_offset":
             args.append(f"elem_offset={offset}")
         if buffer.scope != scope:
             args.append(f"scope={quote(buffer.scope)}")
@@ -345,12 +344,10 @@ class StmtPrinter(ExprPrinter):
                 self.names.spell(var, f"{name}.elem_offset")
             else:
                 self.line(f"{self.names.declare(var)} = T.{var.dtype}()")
-        scope = (
-            "global" if match.source.buffer.scope == "global" else ""
-        )  # TVM does not take it from the source
-        args = self.layout(
-            buffer, scope=scope, typed=match.source.buffer.dtype is not FLOAT32
-        ) + ", elem_offset=0" * (buffer.offset is None and buffer.offset_factor > 0)
+        # What is left out is the source's to tirc and the default to TVM, so it must be both.
+        whole = match.source.buffer
+        scope = "global" if whole.scope == "global" else ""
+        args = self.layout(buffer, scope=scope, typed=whole.dtype is not FLOAT32)
         self.line(f"{name} = T.match_buffer({source}, {args})", match.span)
 
     def _store(self, store: Store, previous: Stmt | None) -> None:
@@ -417,5 +414,6 @@ def _is_scalar(buffer: Buffer) -> bool:
 
 def _is_reshape(view: Buffer, source: Buffer) -> bool:
     """Whether `view` is what `source.view(...)` makes."""
-    same = view.dtype is source.dtype and view.scope == source.scope and _is_bare(view) and _is_bare(source)
-    return same and bool(view.shape) and view.shape != source.shape
+    same = view.dtype is source.dtype and view.scope == source.scope and _is_bare(view)
+    same = same and not source.strides and source.offset is None
+    return same and bool(view.shape and source.shape) and view.shape != source.shape

@@ -63,7 +63,7 @@ def _own_names(body: Body, *others: Var | Buffer) -> set[str]:
 
 
 class _FunctionPrinter(StmtPrinter):
-    """An int64 size is a TypeVar of the module. An int32 size is quoted where it first appears.
+    """An int64 size is a TypeVar. An int32 size is quoted where it first appears in a shape.
 
     If some size can be neither, every buffer parameter is a handle that the body matches.
     """
@@ -72,7 +72,7 @@ class _FunctionPrinter(StmtPrinter):
         self.func, sizes = func, func.sizes
         names = Names((module,), lambda: _own_names(func.body, *func.params, *sizes))
         super().__init__(func.body, names, f"{module}." if module else "")
-        self.depth = int(bool(module))
+        self.depth, self.params = int(bool(module)), func.buffers
         for param in func.params:
             names.declare(param)  # first, because callers know the parameters by name
         names.reserve(_RESERVED)
@@ -88,9 +88,9 @@ class _FunctionPrinter(StmtPrinter):
         self._seen = set(self.type_vars)
 
     def _needs_handles(self, type_vars: set[str]) -> bool:
-        offsets = variables(*[buffer.offset for buffer in self.func.buffers if buffer.offset is not None])
-        return any(var in self.func.params for var in offsets) or any(
-            var.dtype is not INT32 or var in offsets or self.names[var] in type_vars
+        unquoted = variables(*[expr for each in self.func.buffers for expr in each.layout[len(each.shape) :]])
+        return any(var in self.func.params for var in unquoted) or any(
+            var.dtype is not INT32 or var in unquoted or self.names[var] in type_vars
             for var in self._local_sizes
         )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from math import prod
@@ -33,14 +34,11 @@ def read_buffer(
 ) -> Buffer:
     """The buffer that a declaration describes. What it leaves out of its shape and type is `like`'s."""
     given = call.get
-    shape = like.shape if like and not given("shape") else _sizes(cx, call["shape"])
+    shape = like.shape if like and not given("shape") else _shape(cx, [call["shape"]])
     strides = _sizes(cx, call["strides"]) if given("strides") else ()
     dtype = element_type(cx, call["dtype"]) if given("dtype") else like.dtype if like else FLOAT32
     if strides and len(strides) != len(shape):
         raise cx.error(f"{name.text} needs {len(shape)} strides, one for each dimension", call["strides"])
-    for size in shape:
-        if (build.int_value(size) or 0) < 0:
-            raise typed.Mistyped("a size cannot be negative", size.span)
     if (layout := given("layout")) and (layout.kind != "string" or cx.string(layout) != "default"):
         raise cx.error("tirc has no tile layouts", layout, "give the buffer strides= instead")
     offset = _size(cx, call["elem_offset"]) if given("elem_offset") else None
@@ -69,11 +67,18 @@ def element_type(cx: StmtReader, node: Node) -> DType:
     return dtype
 
 
+def _shape(cx: StmtReader, nodes: Sequence[Node]) -> tuple[Expr, ...]:
+    shape = tuple([size for node in nodes for size in _sizes(cx, node)])
+    if len(shape) > MAX_RANK:
+        raise cx.error(f"a buffer has at most {MAX_RANK} dimensions", nodes[-1])
+    for size in shape:
+        if (build.int_value(size) or 0) < 0:
+            raise typed.Mistyped("a size cannot be negative", size.span)
+    return shape
+
+
 def _sizes(cx: StmtReader, node: Node) -> tuple[Expr, ...]:
-    sizes = cx.sequence(node, lambda item: _size(cx, item))
-    if len(sizes) > MAX_RANK:
-        raise cx.error(f"a buffer has at most {MAX_RANK} dimensions", node)
-    return tuple(sizes)
+    return tuple(cx.sequence(node, lambda item: _size(cx, item)))
 
 
 def _size(cx: StmtReader, node: Node) -> Expr:
@@ -268,9 +273,7 @@ def _reshape(cx: StmtReader, call: Arguments, target: Node | None) -> None:
             call.node,
             f"for another type, use T.decl_buffer with data={source.name}.data",
         )
-    shape = tuple([size for node in call.rest for size in _sizes(cx, node)])
-    if any((build.int_value(size) or 0) < 0 for size in shape):
-        raise cx.error("a size cannot be negative", call.node, "write the size out")
+    shape = _shape(cx, call.rest)
     buffer = Buffer(name.text, source.dtype, shape, source.scope, (), source.offset, span=cx.span(name))
     cx.emit(View(buffer, Data(source, False, cx.span(owner)), cx.span(name, call.node)))
     cx.bind(name, buffer)
@@ -290,6 +293,17 @@ def _allocate(cx: StmtReader, call: Arguments, target: Node | None) -> None:
             raise cx.error(f"expected {prod(sizes)} values, found {len(values)}", data)
         for place, value in zip(product(*map(range, sizes)) if values else (), values, strict=True):
             cx.emit(Store(buffer, tuple(map(build.integer, place)), value, None, span))
+    cx.bind(name, buffer)
+
+
+def declare_local(cx: StmtReader, name: Node, annotation: Node) -> None:
+    """`x: T.int32` is a scalar, and `x: T.int32[4, 2]` is a local buffer."""
+    if annotation.kind != "subscript":
+        cx.declare_scalar(name, element_type(cx, annotation))
+        return
+    dtype, *sizes = annotation.args
+    buffer = Buffer(name.text, element_type(cx, dtype), _shape(cx, sizes), "local", span=cx.span(name))
+    cx.emit(Alloc(buffer, span=cx.span(name, annotation)))
     cx.bind(name, buffer)
 
 

@@ -306,6 +306,8 @@ class ExprReader(Literals):
         if sign.kind == "not":
             return Not(typed.condition(value), span)
         if sign.kind == "~":
+            if isinstance(value, Const) and value.dtype.name == "uint64":  # how those past 2**63 are printed
+                return Const(value.dtype.wrap(~int(value.value)), value.dtype, span)
             return typed.invert(value, span)
         return typed.negative(value, span) if sign.kind == "-" else typed.numeric(value)
 

@@ -294,7 +294,7 @@ class StmtReader(ExprReader):
         if not given:
             if is_let:
                 raise self.error("a let needs its value", node)
-            self.declare_scalar(name, buffers.element_type(self, annotation))
+            buffers.declare_local(self, name, annotation)
             return
         value = self._assigned(given[0])
         value = value if stated is None else typed.convert(value, self.dtype(stated))

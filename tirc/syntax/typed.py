@@ -17,15 +17,9 @@ from tirc.errors import Span, TircError
 from tirc.ir import build
 from tirc.ir.dtype import BOOL, FLOAT32, FLOAT64, INT32, INT64, SCALARS, DType
 from tirc.ir.expr import COMPARISONS, DIVISIONS, Binary, Call, Callee, Cast, Const, Expr, Op, Select
+from tirc.ir.floats import greatest
 from tirc.ir.walk import is_effect, subexprs
 
-#: The greatest finite value of each float type.
-FLOAT_MAX: Final = {
-    "float16": 65504.0,
-    "bfloat16": math.ldexp(255, 120),
-    "float32": math.ldexp(2**24 - 1, 104),
-    "float64": math.ldexp(2**53 - 1, 971),
-}
 _MAX_REPEATED_NODES: Final = 100_000
 
 
@@ -107,7 +101,7 @@ def convert(value: Expr, dtype: DType) -> Expr:
 
 
 def _is_float32(value: float) -> bool:
-    if abs(value) > FLOAT_MAX["float32"]:
+    if abs(value) > greatest(FLOAT32):
         return math.isinf(value)
     return bool(struct.unpack("f", struct.pack("f", value))[0] == value)
 

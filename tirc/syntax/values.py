@@ -19,6 +19,7 @@ from tirc.ir.expr import (
     Ramp,
     Shuffle,
 )
+from tirc.ir.floats import greatest
 from tirc.ir.intrinsics import FLOAT_MATH
 from tirc.syntax import typed
 from tirc.syntax.forms import form_name, receiver, value_form
@@ -79,8 +80,7 @@ def _limit(cx: ExprReader, call: Arguments) -> Expr:
     dtype, name = cx.dtype(call["dtype"]), form_name(cx, call)
     value: int | float
     if dtype.is_float:
-        greatest = typed.FLOAT_MAX[dtype.scalar.name]
-        value = {"min_value": -greatest, "max_value": greatest, "infinity": math.inf}[name]
+        value = {"min_value": -greatest(dtype), "max_value": greatest(dtype), "infinity": math.inf}[name]
     elif name != "infinity" and (dtype.is_int or dtype.is_bool):
         value = dtype.limits[name == "max_value"]
     else:
