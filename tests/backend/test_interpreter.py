@@ -280,6 +280,21 @@ class TestVectors:
             == [0] * 4
         )
 
+    def test_deeply_nested_shuffles(self):
+        value = "X[T.Ramp(0, 1, 2)]"
+        for _ in range(40):
+            value = f"T.Shuffle([{value} + X[T.Ramp(2, 1, 2)]], [1, 0])"
+        assert run(f"Y[T.Ramp(0, 1, 2)] = {value}") == [165, 157]
+
+    def test_a_mask_in_memory(self):
+        body = """
+        W = T.alloc_buffer((4,), "uint8")
+        M = T.decl_buffer((4,), "bool", data=W.data)
+        M[T.Ramp(0, 1, 4)] = X[T.Ramp(0, 1, 4)] > T.Broadcast(0, 4)
+        Y[T.Ramp(0, 1, 4)] = T.Cast("int32x4", W[T.Ramp(0, 1, 4)]) + T.Cast("int32x4", M[T.Ramp(0, 1, 4)])
+        """
+        assert run(body) == [2, 0, 0, 2]
+
     def test_vector_elements_shuffles_and_lets(self):
         body = """
         V = T.decl_buffer((2,), "int32x4", data=X.data)
@@ -439,3 +454,16 @@ class TestCalls:
         Interpreter(module)(whole[:, 1:3])
         Interpreter(module)(whole[:0, 1:3])
         assert whole[:, 2].tolist() == [11, 51, 91]
+
+    def test_a_raw_handle_is_an_array_an_address_or_null(self):
+        text = """
+        @T.prim_func
+        def main(h: T.handle) -> T.int32:
+            p: T.handle = h
+            V = T.decl_buffer((2,), "int32", data=p)
+            return V[1]
+        """
+        kernel, array = Interpreter(parse(dedent(text))), np.array(X, np.int32)
+        assert (kernel(array), kernel(array.ctypes.data + 8)) == (X[1], X[3])
+        with pytest.raises(TircError, match="null pointer"):
+            kernel(None)

@@ -133,7 +133,5 @@ def _random(dtype: DType, shape: tuple[int, ...], seed: int, position: int) -> A
     if dtype.is_float:
         unit = generator.random(shape, np.float64 if dtype.bits == 64 else np.float32)
         return np.asarray(unit * 2 - 1)
-    if dtype.scalar is HANDLE:
-        return np.zeros(shape, np.uint64)
     low, high = dtype.limits if dtype.bits <= 16 else _SMALL_INTEGERS
     return generator.integers(low, high, shape, numpy_dtype(dtype), endpoint=True)

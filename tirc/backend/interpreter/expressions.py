@@ -115,16 +115,11 @@ class Expressions:
         within = lane.number if lane is not None and buffer.dtype.lanes > 1 else literal(0)
         return self.buffers[buffer].locate(codes, within, span, mark)
 
-    def to_memory(self, code: Code, dtype: DType) -> Code:
-        """A pointer is stored as its address."""
-        if dtype.scalar is not HANDLE:
-            return code
-        return typed(self.source.apply(Exposed.escape, self.exposed, code), _ADDRESS)
+    def _number(self, pointer: Code) -> Code:
+        return typed(self.source.apply(Exposed.escape, self.exposed, pointer), _ADDRESS)
 
-    def _from_memory(self, code: Code, dtype: DType) -> Code:
-        if dtype.scalar is HANDLE:
-            return self.source.apply(Exposed.address, self.exposed, code)
-        return typed(compose(f"({code} != 0)", code) if dtype.is_bool else code, dtype)
+    def _address(self, number: Code) -> Code:
+        return self.source.apply(Exposed.address, self.exposed, number)
 
     def scalar(self, expr: Expr, lane: Lane | None, exact: bool = False) -> Code:
         """A scalar, or one lane of a vector. With `exact`, it is computed as if every type were int64."""
@@ -171,7 +166,7 @@ class Expressions:
             case Load(buffer, indices, mask):
                 active = None if mask is None else self.scalar(mask, lane)
                 code = self.buffers[buffer].load(self.locate(buffer, indices, lane, expr.span), expr.span)
-                code = self._from_memory(code, dtype)
+                code = typed(compose(f"({code} != 0)", code) if dtype.is_bool else code, dtype)
                 return (
                     code
                     if active is None
@@ -210,9 +205,9 @@ class Expressions:
 
     def _cast(self, code: Code, old: DType, new: DType) -> Code:
         if old is HANDLE and new is not HANDLE:
-            return self._cast(self.to_memory(code, old), _ADDRESS, new)
+            return self._cast(self._number(code), _ADDRESS, new)
         if new is HANDLE and old is not HANDLE:
-            return self._from_memory(self._cast(code, old, _ADDRESS), new)
+            return self._address(self._cast(code, old, _ADDRESS))
         return operators.cast(self.source, code, old, new)
 
     def _binary(self, expr: Binary, lane: Lane | None, exact: bool) -> Code:
@@ -270,13 +265,13 @@ class Expressions:
     def _reinterpret(self, value: Expr, dtype: DType, lane: Lane | None) -> Code:
         source = self.source
         if value.dtype is HANDLE:
-            address = self.to_memory(self.value(value), HANDLE)
+            address = self._number(self.value(value))
             lanes = compose(f"[{address}]", address)
         else:
             lanes = self._as_list(value)
         result = source.call(reinterpret, lanes, source.constant(value.dtype.scalar), source.constant(dtype))
         code = self._pick(result, lane, dtype)
-        return self._from_memory(code, dtype) if dtype is HANDLE else code
+        return self._address(code) if dtype is HANDLE else code
 
 
 def _shuffle(lanes: Sequence[object], picks: Sequence[int]) -> list[object]:

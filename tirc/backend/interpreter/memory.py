@@ -43,6 +43,7 @@ class Storage:
         self.marks = _zeros(data.size)
         #: The buffer that allocated it. Any other storage belongs to the caller, and is an output.
         self.temporary = temporary
+        self.name = "its argument" if temporary is None else temporary.name
         #: Whether a byte that the program has not written holds a value all the same.
         self.filled = temporary is None
         #: The undefined values that were stored here, by their first byte.
@@ -125,7 +126,11 @@ def attach(
     """`address` as the data of `buffer`. Memory from outside is taken to be as large as the buffer says."""
     if address.storage is not None:
         return address.moved(0)
-    size = _bytes_reached(buffer, shape, strides, offset) if address.offset else 0
+    if not address.offset:
+        nothing = Storage(_zeros(0))
+        nothing.name = "a null pointer"
+        return Address(nothing, 0)
+    size = _bytes_reached(buffer, shape, strides, offset)
     try:
         return Address(Storage(memory(address.offset, address.offset + size)), 0)
     except (OSError, OverflowError):
@@ -173,10 +178,7 @@ class Elements:
 
     def overrun(self, index: int, span: Span | None) -> NoReturn:
         storage, name = self._storage, self.layout.buffer.name
-        if not address_of(storage.data):
-            raise TircError(f"{name} is a view of a null pointer", span)
-        owner = "its argument" if storage.temporary is None else storage.temporary.name
-        place = f"byte {self._byte(index)} of {owner}, which has {storage.data.size} bytes"
+        place = f"byte {self._byte(index)} of {storage.name}, which has {storage.data.size} bytes"
         raise TircError(f"this access to {name} lies at {place}", span)
 
 

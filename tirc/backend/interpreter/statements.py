@@ -203,7 +203,7 @@ class _Function(Declarations):
         if stmt.value.dtype.lanes > 1:
             with self.lanes(stmt.value.dtype.lanes) as lane:
                 mask = None if stmt.mask is None else self.condition(stmt.mask, span, lane)
-                value = self.to_memory(self.scalar(stmt.value, lane), stmt.buffer.dtype)
+                value = self.scalar(stmt.value, lane)
                 pair = tuple_of([value, self.locate(stmt.buffer, stmt.indices, lane, span)])
             value, place = Code(source.name(), unsure=value.unsure), Code(source.name())
             with source.block(f"for {value}, {place} in {self.each(lane, pair, mask)}"):
@@ -213,7 +213,7 @@ class _Function(Declarations):
                 If(stmt.mask, (Store(stmt.buffer, stmt.indices, stmt.value, None, span),), (), span)
             )
         else:
-            value = self.to_memory(self.value(stmt.value), stmt.buffer.dtype)
+            value = self.value(stmt.value)
             binding.store(value, self.locate(stmt.buffer, stmt.indices, None, span), span)
 
     def _block(self, block: Block) -> None:
