@@ -77,6 +77,10 @@ def test_each_file_states_its_contract_and_stays_short():
     assert [name for name, text in texts.items() if text.count("\n") > 600] == []
 
 
+def test_help_loads_nothing_heavy():
+    assert loaded_by("from tirc.cli.app import invoke\nassert invoke(['--help']) == 0") & HEAVY == set()
+
+
 def test_importing_the_package_loads_nothing_else():
     assert {name for name in loaded_by("import tirc") if name.startswith("tirc")} == {"tirc"}
 

@@ -62,10 +62,19 @@ def test_one_word_is_found_in_a_huge_line_and_in_many_lines():
     assert marked(diff(old, new)) == ["A"] * 500 + ["B"] * 500
 
 
+def test_scattered_changes_get_hunks_of_their_own():
+    old, new = (
+        "".join(f"A[{i}] = {value if i % 20 == 10 else 0}\n" for i in range(2000)) for value in (1, 2)
+    )
+    lines = diff(old, new, guides=False).plain.splitlines()
+    assert lines[2] == "@@ -8,7 +8,7 @@" and len(lines) == 2 + 100 * 9
+
+
 def test_applying_the_diff_gives_the_new_text():
     rng = random.Random(0)
-    for _ in range(100):
-        old, new = ([f"A[{rng.randrange(4)}] = 1" for _ in range(rng.randrange(30))] for _ in "ab")
+    for _ in range(50):
+        kinds = rng.choice([4, 40, 400])
+        old, new = ([f"A[{rng.randrange(kinds)}] = 1" for _ in range(rng.randrange(120))] for _ in "ab")
         patched, position = [], 0
         for line in diff(*("".join(f"{x}\n" for x in lines) for lines in (old, new))).plain.splitlines()[2:]:
             if line.startswith("@@"):

@@ -1,4 +1,4 @@
-"""The commands that run a program: `run` and `bench`."""
+"""The commands that run a program: `run` and `bench`. NumPy loads when one starts, so help stays quick."""
 
 from __future__ import annotations
 
@@ -7,23 +7,23 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from tirc.analysis.effects import written_params
-from tirc.backend.inputs import random_arguments
-from tirc.backend.numbers import Array
-from tirc.backend.shim import Externs
 from tirc.cli.common import combine, command
 from tirc.cli.compiling import Job, compiles, lowering_options
 from tirc.cli.streams import stderr, stdout
 from tirc.cli.values import INPUT, NON_NEGATIVE, SIZE
-from tirc.driver.arrays import differences, load_array, load_arrays, save_arrays
 from tirc.driver.compilation import Kernel
 from tirc.driver.options import Machine
 from tirc.driver.timing import measure
 from tirc.ir import Buffer, Module, PrimFunc
+
+if TYPE_CHECKING:
+    from tirc.backend.numbers import Array
+    from tirc.backend.shim import Externs
 
 
 class Launch(NamedTuple):
@@ -74,6 +74,9 @@ def _launches(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _prepare(job: Job, launch: Launch, file: str, externs: Externs) -> Ready:
+    from tirc.backend.inputs import random_arguments
+    from tirc.driver.arrays import load_array, load_arrays
+
     module = job.parse(file)
     entry = module.entry(job.compilation.options.func)
     given: dict[str, Array | float] = {} if launch.inputs is None else dict(load_arrays(launch.inputs))
@@ -131,6 +134,9 @@ def run(
     Arguments that are not given get seeded random values. Without --save or --expect, it prints a
     summary of the buffers that the program writes.
     """
+    from tirc.backend.shim import Externs
+    from tirc.driver.arrays import differences, load_arrays, save_arrays
+
     if expect is None and (rtol, atol) != (None, None):
         click.get_current_context().fail("--rtol and --atol need --expect")
     expected = {} if expect is None else load_arrays(expect)
@@ -173,6 +179,7 @@ def bench(job: Job, launch: Launch, file: str, seconds: float) -> None:
 
     Every call gets the same arrays, so they are as warm in the caches as they can be.
     """
+    from tirc.backend.shim import Externs
     from tirc.report.tables import duration, show_table
 
     externs = Externs(launch.libs)

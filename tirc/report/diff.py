@@ -15,18 +15,16 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
 
 from rich.cells import cell_len
 from rich.text import Text
 
+from tirc.report.matching import Matcher
 from tirc.report.text import visible
 
 _CONTEXT = 3  # unchanged lines around a change
 _ALIKE = 0.5  # the share of their words that two lines need in common
-#: Exact comparisons take the product of two lengths. Past these, a coarser one keeps the time linear.
-_MOST_LINE_PAIRS = 2_500
-_MOST_WORD_PAIRS = 40_000
+_MOST_PAIRS = 2_500  # of lines to weigh against each other; longer changes are cut in halves
 _WORD = re.compile(r"\w+(?:\.\d\w*)?|\S")
 
 
@@ -61,7 +59,7 @@ def show_diff(old: str, new: str, old_name: str, new_name: str, *, guides: bool)
         return text
     text.append(f"--- {visible(old_name)}\n+++ {visible(new_name)}\n", "bold")
     before, after = _lines(old), _lines(new)
-    for hunk in SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT):
+    for hunk in Matcher(before, after).get_grouped_opcodes(_CONTEXT):
         text.append(f"@@ -{_range(hunk[0][1], hunk[-1][2])} +{_range(hunk[0][3], hunk[-1][4])} @@\n", "cyan")
         for tag, old_start, old_stop, new_start, new_stop in hunk:
             if tag == "equal":
@@ -103,7 +101,7 @@ def _likeness(old: _Line, new: _Line) -> float:
 
 def _pairs(old: Sequence[_Line], new: Sequence[_Line]) -> Iterator[tuple[_Line, _Line]]:
     """Pairs lines in order, for the greatest sum of likenesses."""
-    if len(old) * len(new) > _MOST_LINE_PAIRS:
+    if len(old) * len(new) > _MOST_PAIRS:
         yield from _pairs(old[: len(old) // 2], new[: len(new) // 2])
         yield from _pairs(old[len(old) // 2 :], new[len(new) // 2 :])
         return
@@ -123,19 +121,7 @@ def _pairs(old: Sequence[_Line], new: Sequence[_Line]) -> Iterator[tuple[_Line, 
 
 
 def _mark_words(old: _Line, new: _Line) -> None:
-    head = _common(old.words, new.words)
-    tail = _common(old.words[head:][::-1], new.words[head:][::-1])
-    before, after = old.words[head : len(old.words) - tail], new.words[head : len(new.words) - tail]
-    changes = [(0, len(before), 0, len(after))]
-    if len(before) * len(after) <= _MOST_WORD_PAIRS:
-        edits = SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
-        changes = [edit[1:] for edit in edits if edit[0] != "equal"]
-    for old_start, old_stop, new_start, new_stop in changes:
-        old.mark(head + old_start, head + old_stop)
-        new.mark(head + new_start, head + new_stop)
-
-
-def _common(first: Sequence[str], second: Sequence[str]) -> int:
-    """The length of the longest common prefix."""
-    differing = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differing, min(len(first), len(second)))
+    for tag, old_start, old_stop, new_start, new_stop in Matcher(old.words, new.words).get_opcodes():
+        if tag != "equal":
+            old.mark(old_start, old_stop)
+            new.mark(new_start, new_stop)
