@@ -126,9 +126,12 @@ class Instance:
                 return "(" + f" {op} ".join([self.condition(part) for part in parts]) + ")"
         return "true" if formula else "false"
 
+    @property
+    def names(self) -> dict[Atom, str]:
+        return {**self.system.common, **self._own}
+
     def values(self, point: Point) -> dict[Var, int]:
-        names = {**self.system.common, **self._own}
-        return {var: point[name] for var, name in names.items() if isinstance(var, Var) and name in point}
+        return {var: point[it] for var, it in self.names.items() if isinstance(var, Var) and it in point}
 
     def _definition(self, atom: Atom, name: str) -> str:
         match atom:
