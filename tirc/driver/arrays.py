@@ -8,15 +8,14 @@ from contextlib import contextmanager
 from io import BytesIO
 from typing import IO
 
-import ml_dtypes
 import numpy as np
 from numpy.lib import format as npy
 
-from tirc.backend.numbers import Array
+from tirc.backend.numbers import Array, numpy_dtype
 from tirc.driver.files import explaining, replacing
 from tirc.errors import Diagnostic, Span, TircError, note, suggest
+from tirc.ir.dtype import dtype
 
-_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 #: The default rtol and atol for each float type: a few of its roundings, and room for a reordered sum.
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 
@@ -54,7 +53,7 @@ def _opened(path: str, kind: str, writer: str) -> Iterator[IO[bytes]]:
 def _read(file: IO[bytes]) -> Array:
     array = npy.read_array(file, allow_pickle=False)
     if array.dtype == np.dtype("V2"):  # how NumPy saves bfloat16, which it has no name for
-        array = array.view(_BFLOAT16)
+        array = array.view(numpy_dtype(dtype("bfloat16")))
     return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
 
 
