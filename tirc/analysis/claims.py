@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from tirc.analysis.access import Access, Accesses, is_thread
+from tirc.analysis.access import Access, Accesses, is_shared, is_thread
 from tirc.analysis.dependence import Dependence, carried_by, common_loops, shared_between_iterations
 from tirc.analysis.privacy import carried_value, plainly_covered
 from tirc.analysis.scope import may_jump
-from tirc.errors import Diagnostic
+from tirc.arith.linear import forms_in
+from tirc.errors import Diagnostic, note
 from tirc.ir import Block, For, Jump, LoopKind, Stmt, While
 from tirc.ir.walk import variables
 
@@ -35,6 +37,8 @@ def judge(accesses: Accesses, loop: For) -> Objection | None:
     for storage, group in shared_between_iterations(accesses, loop).items():
         is_temporary = storage in accesses.declarations
         if is_temporary and loop.thread and plainly_covered(accesses, loop, group):
+            continue
+        if is_thread(loop) and _is_cooperative(loop, group):
             continue
         found = carried_by(accesses, loop, group, lambda a, b: _threads_cooperate(accesses, loop, a, b))
         if found is not None and is_temporary and loop.var not in accesses.synchronized:
@@ -65,6 +69,43 @@ def ends_early(loop: For) -> bool:
 def _explain(dependence: Dependence, loop: For) -> tuple[Diagnostic, ...]:
     around = common_loops(dependence.first, dependence.second)
     return dependence.notes(around[: [it.var for it in around].index(loop.var) + 1])
+
+
+def _is_cooperative(loop: For, group: Sequence[Access]) -> bool:
+    """Whether every thread makes the same stores before it reads: threads then share that work out."""
+    writes = [access for access in group if access.writes]
+    if not writes or any(not it.writes and it.site.order <= writes[-1].site.order for it in group):
+        return False
+    for write in writes:
+        inner = write.loops[[it.var for it in write.loops].index(loop.var) + 1 :]
+        if not is_shared(write.storage) and all(it.thread != loop.thread for it in inner):
+            return False
+        guards = [form for guard in write.facts.guards for form in forms_in(guard)]
+        operands = [write.facts.index(var) for var in variables(*write.site.stmt.exprs) if var.dtype.is_int]
+        if not write.definite or any(loop.var in form.vars for form in (*write.indices, *guards, *operands)):
+            return False
+    return True
+
+
+def spread_tile(accesses: Accesses, loop: For) -> Objection | None:
+    """Objects if a loop over thread blocks fills shared memory that is read outside it."""
+    if loop.thread is None or is_thread(loop):
+        return None
+    for storage, group in shared_between_iterations(accesses, loop).items():
+        write = next((access for access in group if access.writes), None)
+        if write is None or not is_shared(storage) or storage not in accesses.declarations:
+            continue
+        after = (access for access in accesses.of[storage] if access.site.order > group[-1].site.order)
+        if (read := next(after, None)) is not None and not read.writes:
+            message = f"loop {loop.var.name} spreads {storage.name} over {loop.thread}"
+            notes = (
+                note(
+                    "each thread block writes its part here, into shared memory of its own", write.node.span
+                ),
+                note("so no thread block holds all that is read here", read.node.span),
+            )
+            return Objection(f"{message}, but shared memory belongs to one thread block", notes, True)
+    return None
 
 
 def _threads_cooperate(accesses: Accesses, loop: For, a: Access, b: Access) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from tirc.analysis.access import accesses_of
-from tirc.analysis.claims import Objection, judge
+from tirc.analysis.claims import Objection, judge, spread_tile
 from tirc.errors import TircError
 from tirc.ir import For, LoopKind, PrimFunc, Stmt, Var
 from tirc.ir.rewrite import map_statements, update
@@ -29,7 +29,8 @@ class CheckLoops(Pass):
         for loop in statements(func.body):
             if not isinstance(loop, For) or loop.kind in (LoopKind.SERIAL, LoopKind.UNROLLED):
                 continue
-            match judge(accesses_of(func), loop):
+            accesses = accesses_of(func)
+            match spread_tile(accesses, loop) or judge(accesses, loop):
                 case Objection(message, notes, refuted=True):
                     raise TircError(message, loop.span, notes=notes, hint="make it a serial loop, with range")
                 case Objection(message, notes):
