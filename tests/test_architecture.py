@@ -27,7 +27,7 @@ ORDER = [
 #: The only packages that may import each library.
 USERS = {
     "lark": {"syntax"},
-    "islpy": {"arith"},
+    "islpy": {"arith", "analysis"},
     "llvmlite": {"backend"},
     "rich": {"report", "cli"},
     "click": {"cli"},
