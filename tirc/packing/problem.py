@@ -1,0 +1,30 @@
+"""The packing problem and its answer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+
+class Block(NamedTuple):
+    """`size` bytes, alive from `start` until just before `stop`, at an offset that `align` divides."""
+
+    start: int
+    stop: int
+    size: int
+    align: int = 1
+
+
+class Packing(NamedTuple):
+    offsets: tuple[int, ...]
+    height: int  # the highest end offset
+    #: No packing is lower than this. If it exceeds a capacity, the failure to fit is proved.
+    floor: int
+
+
+def lower_bound(blocks: Sequence[Block]) -> int:
+    """The peak sum of the sizes alive at once."""
+    live = [block for block in blocks if block.start < block.stop]
+    changes = sorted([(it.start, it.size) for it in live] + [(it.stop, -it.size) for it in live])
+    return max(accumulate(change for _, change in changes), default=0)
