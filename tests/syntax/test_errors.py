@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.syntax.samples import COMMENTED, program
-from tests.syntax.test_spellings import BODIES, FILES, VALUES
+from tests.syntax.test_spellings import SOURCES, VALUES
 from tirc.errors import TircError
 from tirc.ir.equal import equal
 from tirc.syntax import format_source, parse
@@ -82,6 +82,7 @@ IN_BODY = [
     ("v: T.let = 1\nv = 2", "v", "cannot be assigned"),
     ("n = T.int32()\nB[0] = n", "n", "nothing gives `n` a value"),
     ("break", "break", "outside any loop"),
+    ('while x:\n  t = T.launch_thread("threadIdx.x", 2)\n  break', "break", "outside any loop"),
     ("for i in range(0, 4, x): pass", "x", "integer constant"),
     ("for i in range(0, 4, 0): pass", "0", "cannot be 0"),
     ("for i, j in T.grid(4): pass", "i, j", "expected 1 name, found 2"),
@@ -101,6 +102,7 @@ IN_FILE = [
     ("", "", "no @T.prim_func"),
     ("# nothing\n", "", "no @T.prim_func"),
     ("def f(): pass", "f", "has no @T.prim_func"),
+    ("@T.prim_func\ndef None(): pass", "None", "cannot be"),
     ("@T.prim_func\ndef f(a): pass", "a", "has no type"),
     ("@T.prim_func\ndef f(a: T.int32 = 1): pass", "=", "default value"),
     ("@T.prim_func\ndef f(a: T.int32, a: T.int32): pass", "a", "two parameters"),
@@ -137,8 +139,7 @@ def test_wrong_file(text, underlined, words):
 
 def mutants(seed, count):
     """Valid programs with a few of their words dropped, doubled or swapped for others."""
-    texts = [program(case.split("---")[0]) for case in BODIES] + [case.split("---")[0] for case in FILES]
-    texts += [program(f"v = {written}") for written, _ in VALUES] + [COMMENTED] * 10
+    texts = SOURCES + [program(f"v = {written}") for written, _ in VALUES] + [COMMENTED] * 10
     split = [re.findall(r'"[^"\n]*"|[\w.]+|\s+|.', text) for text in texts]
     pool = sorted(
         {word for words in split for word in words} | {"()", "[]", "{}", "None", "*A.shape", "# c\n"}

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from tests.syntax.samples import COMMENTED, program
-from tests.syntax.test_spellings import BODIES, FILES
+from tests.syntax.samples import COMMENTED
+from tests.syntax.test_spellings import SOURCES
 from tirc.ir.equal import equal
 from tirc.syntax import format_source, parse
 
@@ -61,9 +61,6 @@ def check_comments_survive(text):
         assert formatted.count(f"# <{number}>") == text.count(f"# <{number}>"), text
     assert format_source(formatted) == formatted, text
     assert equal(parse(formatted), parse(text))
-
-
-SOURCES = [program(case.split("---")[0]) for case in BODIES] + [case.split("---")[0] for case in FILES]
 
 
 @pytest.mark.parametrize("text", SOURCES, ids=range(len(SOURCES)))

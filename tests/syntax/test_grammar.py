@@ -5,8 +5,7 @@ from lark import Lark, Token
 from lark.indenter import PythonIndenter
 
 from tests.syntax.samples import COMMENTED, program
-from tests.syntax.test_format import SOURCES
-from tests.syntax.test_spellings import VALUES
+from tests.syntax.test_spellings import SOURCES, VALUES
 from tirc.syntax import as_source
 from tirc.syntax.tables import grammar_text
 from tirc.syntax.tree import parse_tree

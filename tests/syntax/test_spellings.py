@@ -1,7 +1,5 @@
 """Each way to write a form gives its one canonical text, and that text reads back as itself."""
 
-from textwrap import dedent
-
 import pytest
 
 from tests.syntax.samples import program
@@ -96,8 +94,13 @@ VALUES = [
     ('T.tvm_access_ptr(T.type_annotation(dtype="int8"), A.data, 0, 4, 1, dtype="handle")', 'T.tvm_access_ptr(T.type_annotation("int8"), A.data, 0, 4, 1)'),
 ]  # fmt: skip
 
-#: What is written, a line of dashes, and its canonical text. Without dashes it is canonical already.
-BODIES = f"""
+
+def cases(text):
+    """Each is what is written, a line of dashes, and its canonical text. Without dashes it is both."""
+    return [(case.split("---")[0], case.split("---")[-1]) for case in text.split("===")]
+
+
+BODIES = cases(f"""
 A[0] += 1; B[0] <<= 2
 ---
 A[0] = A[0] + T.float32(1.0)
@@ -261,6 +264,14 @@ for i in range(4):
             inner[0] = T.float32(0.0)
         T.call_extern("void", "f", T.tvm_access_ptr(T.type_annotation("float32"), row.data, row.elem_offset, s * 4, 1))
 ===
+with T.block():
+    vi, vj = T.axis.S(4, x), T.axis.scan(T.int64(4), 0)
+---
+with T.sblock(""):
+    vi = T.axis.spatial(4, x)
+    vj = T.axis.scan(T.int64(4), T.int64(0))
+    T.evaluate(0)
+===
 with T.block("root"):
     for i in range(4):
         kept = T.sblock_alloc_buffer((4,))
@@ -279,15 +290,87 @@ A[0] = y
 with T.sblock("root"):
     T.sblock_attr({{"k": True, "n": T.int64(2)}})
     A[0] = y
-""".split("===")
+""")
 
-FILES = [
-    '\nfrom tvm.script import tir as K, ir\nimport tvm.script.tir as other\n@ir.ir_module\nclass Net:\n    @K.prim_func\n    def main(a: other.handle, b: K.Ptr[K.int8], n: K.int32):\n        m = K.var("int64")\n        twice = m * 2\n        A = K.match_buffer(a, [m, twice, n], "int8")\n        B = K.decl_buffer((4,), "int8", data=b)\n        cls = Net\n        A[0, 0, 0] = cls.first(B, 1)\n    @K.prim_func(private=True)\n    def first(B: K.Buffer[4, "int8"], k: K.int64) -> K.int8:\n        K.func_attr({"target": K.target("llvm")})\n        return B[k]\n---\nm = TypeVar("m")\n@I.ir_module\nclass Net:\n    @T.prim_func(s_tir=True)\n    def main(A: T.Buffer((m, "m * T.int64(2)", "n"), "int8"), B: T.Buffer((4,), "int8"), n: T.int32):\n        twice: T.let[T.int64] = m * T.int64(2)\n        A[0, 0, 0] = Net.first(B, T.int64(1))\n\n    @T.prim_func(private=True, s_tir=True)\n    def first(B: T.Buffer((4,), "int8"), k: T.int64) -> T.int8:\n        T.func_attr({"target": T.target("llvm")})\n        return B[k]\n',
-    '\n@T.prim_func\ndef f[n](A: T.Buffer((n, "k", "k + 1"), strides=("s", 2, 1))):\n    return T.int64(1) + n\n---\nn = TypeVar("n")\n@T.prim_func(s_tir=True)\ndef f(A: T.Buffer((n, "k", k + 1), "float32", strides=("s", 2, 1))) -> T.int64:\n    k = T.int32()\n    s = T.int32()\n    return T.int64(1) + n\n',
-    '\n@T.prim_func\ndef f(A: T.Buffer((n,), "int32", offset_factor=4), B: T.Buffer((2,), offset_factor=4)):\n    n = T.int32(is_size_var=True)\n    A[0] = A.elem_offset\n---\n@T.prim_func(s_tir=True)\ndef f(A: T.Buffer(("n",), "int32", offset_factor=4), B: T.Buffer((2,), "float32", offset_factor=4)):\n    n = T.int32()\n    A[0] = A.elem_offset\n',
-    '\n@T.prim_func(s_tir=True)\ndef f(A_handle: T.handle):\n    o = T.int32()\n    A = T.match_buffer(A_handle, (4,), "int32", elem_offset=o)\n    A[0] = o\n',
-    "\n@T.prim_func\ndef f():\n    g()\n@T.prim_func\ndef g(): return\n---\n@I.ir_module\nclass Module:\n    @T.prim_func(s_tir=True)\n    def f():\n        Module.g()\n\n    @T.prim_func(s_tir=True)\n    def g():\n        return 0\n",
-]
+FILES = cases("""
+from tvm.script import tir as K, ir
+import tvm.script.tir as other
+@ir.ir_module
+class Net:
+    @K.prim_func
+    def main(a: other.handle, b: K.Ptr[K.int8], n: K.int32):
+        m = K.var("int64")
+        twice = m * 2
+        A = K.match_buffer(a, [m, twice, n], "int8")
+        B = K.decl_buffer((4,), "int8", data=b)
+        cls = Net
+        A[0, 0, 0] = cls.first(B, 1)
+    @K.prim_func(private=True)
+    def first(B: K.Buffer[4, "int8"], k: K.int64) -> K.int8:
+        K.func_attr({"target": K.target("llvm")})
+        return B[k]
+---
+m = TypeVar("m")
+@I.ir_module
+class Net:
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((m, "m * T.int64(2)", "n"), "int8"), B: T.Buffer((4,), "int8"), n: T.int32):
+        twice: T.let[T.int64] = m * T.int64(2)
+        A[0, 0, 0] = Net.first(B, T.int64(1))
+
+    @T.prim_func(private=True, s_tir=True)
+    def first(B: T.Buffer((4,), "int8"), k: T.int64) -> T.int8:
+        T.func_attr({"target": T.target("llvm")})
+        return B[k]
+===
+@T.prim_func
+def f[n](A: T.Buffer((n, "k", "k + 1"), strides=("n", 2, 1))):
+    return T.int64(1) + n
+---
+n = TypeVar("n")
+@T.prim_func(s_tir=True)
+def f(A: T.Buffer((n, "k", k + 1), "float32", strides=(n, 2, 1))) -> T.int64:
+    k = T.int32()
+    return T.int64(1) + n
+===
+@T.prim_func
+def f(A: T.Buffer((n,), "int32", offset_factor=4), B: T.Buffer((2,), offset_factor=4)):
+    n = T.int32(is_size_var=True)
+    A[0] = A.elem_offset
+---
+@T.prim_func(s_tir=True)
+def f(A: T.Buffer(("n",), "int32", offset_factor=4), B: T.Buffer((2,), "float32", offset_factor=4)):
+    n = T.int32()
+    A[0] = A.elem_offset
+===
+@T.prim_func(s_tir=True)
+def f(A_handle: T.handle):
+    n = T.int64()
+    s = T.int32()
+    o = T.int32()
+    A = T.match_buffer(A_handle, (n,), "int32", strides=(s,), elem_offset=o)
+    first = T.decl_buffer((1,), "int32", data=A.data, elem_offset=0, offset_factor=2)
+    A[0] = o
+===
+@T.prim_func
+def f():
+    g()
+@T.prim_func
+def g(): return
+---
+@I.ir_module
+class Module:
+    @T.prim_func(s_tir=True)
+    def f():
+        Module.g()
+
+    @T.prim_func(s_tir=True)
+    def g():
+        return 0
+""")
+
+#: Every program above, as it is written.
+SOURCES = [program(written) for written, _ in BODIES] + [written for written, _ in FILES]
 
 
 def assert_canonical(written, canonical):
@@ -304,14 +387,14 @@ def test_value(written, canonical):
     assert equal(parse(str(module)), module)
 
 
-@pytest.mark.parametrize("case", BODIES, ids=range(len(BODIES)))
-def test_body(case):
-    assert_canonical(program(case.split("---")[0]), program(case.split("---")[-1]))
+@pytest.mark.parametrize(("written", "canonical"), BODIES, ids=range(len(BODIES)))
+def test_body(written, canonical):
+    assert_canonical(program(written), program(canonical))
 
 
-@pytest.mark.parametrize("case", FILES, ids=range(len(FILES)))
-def test_file(case):
-    assert_canonical(case.split("---")[0], dedent(case.split("---")[-1]).lstrip())
+@pytest.mark.parametrize(("written", "canonical"), FILES, ids=range(len(FILES)))
+def test_file(written, canonical):
+    assert_canonical(written, canonical.lstrip())
 
 
 def test_a_let_is_exact_if_its_value_is():

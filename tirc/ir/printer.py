@@ -48,14 +48,18 @@ def module_lines(module: Module) -> list[Line]:
     has_class = module.name is not None or len(module.functions) != 1 or bool(module.attrs)
     name = Names(("T", "I"), set).fresh(module.name or "Module") if has_class else ""
     printers = [_FunctionPrinter(func, name) for func in module.functions]
-    type_vars = {printer.names[var] for printer in printers for var in printer.type_vars}
+    type_vars = _type_vars(printers)
     lines = [Line(0, "@I.ir_module"), Line(0, f"class {name}:")] if has_class else []
     if module.attrs:
         lines.append(Line(1, f"I.module_attrs({ExprPrinter(Names((), set)).attrs(module.attrs)})"))
     for place, printer in enumerate(printers):
         printer.function(type_vars)
         lines += [Line(0, "")] * bool(place) + printer.lines
-    return [*[Line(0, f'{var} = TypeVar("{var}")') for var in sorted(type_vars)], *lines]
+    return [*[Line(0, f'{var} = TypeVar("{var}")') for var in sorted(_type_vars(printers))], *lines]
+
+
+def _type_vars(printers: list[_FunctionPrinter]) -> set[str]:
+    return {printer.names[var] for printer in printers for var in printer.type_vars}
 
 
 def _own_names(body: Body, *others: Var | Buffer) -> set[str]:
@@ -79,7 +83,7 @@ class _FunctionPrinter(StmtPrinter):
         for buffer in func.buffers:
             if isinstance(buffer.offset, Var) and buffer.offset in sizes and self._owns_offset(buffer):
                 names.spell(buffer.offset, f"{names[buffer]}.elem_offset")
-        named = [var for var in sizes if var not in names]
+        self._sizes = named = [var for var in sizes if var not in names]
         for var in named:
             names.declare(var)
         self.type_vars = [var for var in named if var.dtype is INT64]
@@ -95,29 +99,23 @@ class _FunctionPrinter(StmtPrinter):
         )
 
     def function(self, type_vars: set[str]) -> None:
-        """`type_vars` are those of the whole module."""
-        func, by_handle = self.func, self._needs_handles(type_vars)
-        handles: dict[Var | Buffer, str] = {
-            buffer: self.names.fresh(f"{self.names[buffer]}_handle") for buffer in func.buffers if by_handle
-        }
-        params = [
-            f"{handles[each]}: T.handle" if each in handles else self._parameter(each) for each in func.params
-        ]
+        """`type_vars` are those that the whole module may have."""
+        func, handles = self.func, {}
+        if self._needs_handles(type_vars):
+            handles = {buffer: self.names.fresh(f"{self.names[buffer]}_handle") for buffer in func.buffers}
+            self.type_vars, self._local_sizes = [], self._sizes  # TVM sees a TypeVar only in a signature
+        params = ", ".join([self._parameter(param, handles) for param in func.params])
         returns = "" if func.returns is VOID else f" -> T.{func.returns}"
         self.line(f"@T.prim_func({'private=True, ' * func.private}s_tir=True)")
-        self.line(f"def {identifier(func.name)}({', '.join(params)}){returns}:", func.span)
+        self.line(f"def {identifier(func.name)}({params}){returns}:", func.span)
         self.depth += 1
         for var in self._local_sizes:
             self.line(f"{self.names[var]} = T.{var.dtype}()")
         if func.attrs:
-            self.line(
-                f"T.func_attr({{{', '.join([self._attribute(key, value) for key, value in func.attrs])}}})"
-            )
-        for buffer in func.buffers if by_handle else ():
-            self.line(
-                f"{self.names[buffer]} = T.match_buffer({handles[buffer]}, {self.layout(buffer)})",
-                buffer.span,
-            )
+            attrs = ", ".join([self._attribute(key, value) for key, value in func.attrs])
+            self.line(f"T.func_attr({{{attrs}}})")
+        for buffer, handle in handles.items():
+            self.line(f"{self.names[buffer]} = T.match_buffer({handle}, {self.layout(buffer)})", buffer.span)
         has_blocks = any(isinstance(stmt, Block) for stmt in statements(func.body))
         if has_blocks and not (len(func.body) == 1 and isinstance(func.body[0], Block)):
             self.line(ROOT_COMMENT)
@@ -130,14 +128,15 @@ class _FunctionPrinter(StmtPrinter):
         if not is_implicit_offset(buffer):
             return False
         layouts = subexprs(*[expr for other in self.func.buffers for expr in other.layout])
-        return sum(expr is buffer.offset for expr in layouts) == 1 and buffer.offset in expressions(
-            self.func.body
-        )
+        mentions = sum(expr is buffer.offset for expr in layouts)
+        return mentions == 1 and buffer.offset in expressions(self.func.body)
 
-    def _parameter(self, param: Var | Buffer) -> str:
+    def _parameter(self, param: Var | Buffer, handles: Mapping[Buffer, str]) -> str:
         if isinstance(param, Var):
             self._seen.add(param)
             return f"{self.names[param]}: T.{param.dtype}"
+        if param in handles:
+            return f"{handles[param]}: T.handle"
         return f"{self.names[param]}: T.Buffer({self.layout(param, typed=True, size=self._size)})"
 
     def _size(self, size: Expr) -> str:

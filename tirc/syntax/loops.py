@@ -98,8 +98,10 @@ def _open(
     start, stop = bounds if len(bounds) == 2 else (Const(0, var.dtype), bounds[0])
     annotations = sorted_attrs(cx.pragmas.pop(name.text, {}) | (attrs or {}))
 
+    outer = cx.loops
+
     def close(body: Body) -> Body:
-        cx.loops -= 1
+        cx.loops = outer
         return (For(var, start, stop, body, kind, step, thread, annotations, span),)
 
     cx.frames.open(span, close)
@@ -144,6 +146,7 @@ def _launch(cx: StmtReader, call: Arguments, target: Node | None) -> None:
 def _open_thread(cx: StmtReader, name: Node, tag: str, extent: Node, span: Span) -> None:
     bounds = counting([cx.integer(extent, "a thread's extent")], span)
     _open(cx, name, bounds, span, LoopKind.THREAD, 1, tag)
+    cx.loops = 0  # the text shows no loop here, so `break` must not come to mean this one
 
 
 # T.attr

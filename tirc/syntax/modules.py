@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from keyword import iskeyword
 from typing import Final
 
 from tirc.errors import Span, TircError, note
@@ -126,6 +127,8 @@ class ModuleReader(Literals):
             parts_of(node)["NAME"],
             [arg.args[0] for arg in node.args if arg.kind == "decorator"],
         )
+        if iskeyword(name.text):
+            raise self.error(f"`{name.text}` is a keyword, so it cannot be a name", name)
         if not decorators:
             hint = f"put @{wanted} above it; if it builds the program, {spellings.METAPROGRAMMING}"
             raise self.error(f"`{name.text}` has no @{wanted}, so it is plain Python", name, hint)

@@ -228,7 +228,7 @@ class StmtReader(ExprReader):
         """Reads an assignment that computes nothing, if this is one."""
         if self.form(value, target):
             return True
-        if value.kind == "tuple" and value.args and all(self.size_type(each) for each in value.args):
+        if value.kind == "tuple" and value.args and all(map(self._declares, value.args)):
             for name, each in zip(self.names(target, len(value.args)), value.args, strict=True):
                 self._declaration(name, each)
         elif value.kind == "call" and (dtype := self.size_type(value)):
@@ -240,6 +240,10 @@ class StmtReader(ExprReader):
         else:
             return False
         return True
+
+    def _declares(self, node: Node) -> bool:
+        form = STATEMENTS.get(self.called(node))
+        return self.size_type(node) is not None if form is None else form.role == "declares"
 
     def _size(self, name: Node, dtype: DType) -> None:
         """At the top of the function, the declaration of a size that the signature used only confirms it."""
