@@ -1,0 +1,67 @@
+"""Naming one of a block's buffers, and putting another buffer in its place."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Literal
+
+from tirc.analysis.signature import signature
+from tirc.errors import TircError, note
+from tirc.ir import Block, Buffer, BufferUse, Expr, Let, Load, Match, Stmt, Var, View
+from tirc.ir.rewrite import Rewriter
+from tirc.schedule.tree import Cursor
+
+Mode = Literal["read", "write"]
+
+
+def listed(block: Cursor[Block], mode: Mode) -> list[Buffer]:
+    """The buffers of the block's `T.reads` or `T.writes`, in the order in which steps count them."""
+    reads, writes = signature(block.stmt, block.facts)
+    return [region.buffer for region in (reads if mode == "read" else writes)]
+
+
+def buffer_of(block: Cursor[Block], mode: Mode, which: int | str) -> Buffer:
+    """The buffer that a step names by its number in the block's reads or writes, or by its name."""
+    buffers, name = listed(block, mode), block.stmt.name
+    if isinstance(which, int):
+        found = set(buffers[which : which + 1] if which >= 0 else ())
+        message = f"block {name} has no {mode} buffer number {which}"
+    else:
+        found = {buffer for buffer in buffers if buffer.name == which}
+        message = f"block {name} {mode}s {'several buffers' if found else 'no buffer'} called {which}"
+    if len(found) == 1:
+        return found.pop()
+    choices = ", ".join(f"{number} ({buffer.name})" for number, buffer in enumerate(buffers))
+    hint = f"it {mode}s {choices or 'nothing'}"
+    raise TircError(message, notes=[note("the block is here", block.stmt.span)], hint=hint)
+
+
+def scoped_name(buffer: Buffer, scope: str) -> str:
+    """Such as A_shared_dyn, for A in "shared.dyn"."""
+    if not scope:
+        raise TircError("a storage scope needs a name", hint='use one such as "local" or "shared"')
+    return f"{buffer.name}_{''.join(c if c.isascii() and c.isalnum() else '_' for c in scope)}"
+
+
+class Rescoper(Rewriter):
+    """Puts `new` in the place of `old`. The windows and views on it follow it into its scope."""
+
+    def __init__(self, old: Buffer, new: Buffer) -> None:
+        super().__init__(buffers={old: new})
+        self.old, self.new = old, new
+        self._handles: set[Var] = set()
+
+    def header(self, stmt: Stmt) -> Stmt:
+        match stmt:
+            case Match(window, source) if source.buffer in self.buffers:
+                self.buffers[window] = replace(self.declare(window), scope=self.new.scope)
+            case View(view, data) if self._points(data):
+                self.buffers[view] = replace(self.declare(view), scope=self.new.scope)
+            case Let(var, value) if var.dtype.kind == "handle" and self._points(value):
+                self._handles.add(var)
+        return super().header(stmt)
+
+    def _points(self, pointer: Expr) -> bool:
+        if isinstance(pointer, BufferUse):
+            return not isinstance(pointer, Load) and pointer.buffer in self.buffers
+        return pointer in self._handles

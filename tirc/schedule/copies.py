@@ -1,0 +1,220 @@
+"""A cache, the code that uses it in place of its source, and the loop nests that copy between the two."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Final
+
+from tirc.analysis.access import Access
+from tirc.analysis.regions import Side, tile
+from tirc.arith import ZERO, Facts, Linear, to_condition, to_expr
+from tirc.arith.simplify import simplify_index
+from tirc.errors import TircError, note
+from tirc.ir import (
+    AccessPtr,
+    Axis,
+    Block,
+    Buffer,
+    BufferUse,
+    Data,
+    Expr,
+    For,
+    Load,
+    Match,
+    Range,
+    Region,
+    Stmt,
+    Store,
+    Var,
+)
+from tirc.ir.build import TRUE, all_of, binary, cast, integer
+from tirc.ir.rewrite import keep, update
+from tirc.ir.walk import expressions, statements
+from tirc.schedule.buffers import Rescoper, scoped_name
+from tirc.schedule.coverage import is_plain, touched
+
+Indices = tuple[Expr, ...]
+
+#: A side of constant length is preferred to a tighter, symbolic one only if it is shorter than this.
+_SHORT: Final = 4096
+
+
+class Channel:
+    """A `cache` of `source`. A *point* names an element of both: here, by the indices that it has in each.
+
+    `points` is a buffer with one element for each point, through which uses of the cache are analysed.
+    """
+
+    def __init__(self, source: Buffer, cache: Buffer, name: str, points: Buffer | None = None) -> None:
+        self.source: Final = source
+        self.cache: Final = cache
+        self.name: Final = name  # of the blocks that copy
+        self.points: Final = points or cache
+
+    @staticmethod
+    def into(scope: str, source: Buffer, users: Sequence[Stmt]) -> Channel:
+        """A cache with the shape of `source`, and with its strides if one of `users` may rely on them."""
+        exposed = any(
+            isinstance(it, Match) and it.source.buffer is source for it in statements(users)
+        ) or any(
+            isinstance(it, BufferUse) and not isinstance(it, Load) and it.buffer is source
+            for it in expressions(users)
+        )
+        cache = replace(source, name=scoped_name(source, scope), scope=scope, offset=None, offset_factor=0)
+        return Channel(source, cache if exposed else replace(cache, strides=()), f"{source.name}_{scope}")
+
+    def in_source(self, point: Indices) -> Indices:
+        return point
+
+    def in_cache(self, point: Indices) -> Indices:
+        return point
+
+    def redirect(self, stmt: Stmt, *, stores: bool, as_points: bool = False) -> Stmt:
+        """`stmt` with its reads, and perhaps its `stores`, in the cache, or else in `points`."""
+        return _Redirector(self.source, self.cache, stores).parts(stmt)
+
+    def axis_name(self, number: int) -> str:
+        return f"v{number}"
+
+    def sweep(self, accesses: Sequence[Access], entry: Facts) -> tuple[list[For], Indices]:
+        """Loops, and a point in them, that reach all that `accesses` touch in the code after `entry`."""
+        loops, point = [], []
+        for number, (start, extent) in enumerate(_box(accesses, self.points, entry)):
+            var = Var(f"ax{number}", self.points.shape[number].dtype)
+            loops.append(For(var, integer(0, var.dtype), to_expr(extent, entry, var.dtype), ()))
+            point.append(var if start == ZERO else binary("+", to_expr(start, entry, var.dtype), var))
+        return loops, tuple(point)
+
+
+class _Redirector(Rescoper):
+    def __init__(self, old: Buffer, new: Buffer, stores: bool) -> None:
+        super().__init__(old, new)
+        self.stores = stores
+
+    def header(self, stmt: Stmt) -> Stmt:
+        new = super().header(stmt)
+        if (
+            isinstance(stmt, Match)
+            and stmt.source.buffer is self.old
+            and self.old.offset is not None
+            and stmt.buffer.offset not in (None, *stmt.binds)
+        ):
+            raise self._tied_to_offset(stmt)
+        if self.stores:
+            return new
+        if isinstance(new, Store) and new.buffer is self.new:
+            return replace(new, buffer=self.old)
+        if isinstance(new, Block) and new.writes:
+            writes = [it._replace(buffer=self.old) if it.buffer is self.new else it for it in new.writes]
+            return update(new, writes=keep(new.writes, writes))
+        return new
+
+    def expr(self, expr: Expr) -> Expr:
+        new = self.operands(expr)
+        if isinstance(expr, BufferUse) and expr.buffer is self.old and self.old.offset is not None:
+            if isinstance(new, AccessPtr) and new.element.bytes == self.old.dtype.bytes:
+                offset = simplify_index(binary("-", new.offset, self.old.offset), Facts())
+                return new.on(self.new, (offset, new.extent))
+            if isinstance(new, AccessPtr) or (isinstance(new, Data) and not new.whole):
+                raise self._tied_to_offset(expr)
+        return new
+
+    def _tied_to_offset(self, node: Stmt | Expr) -> TircError:
+        return TircError(
+            f"a cache cannot stand in for {self.old.name}, whose offset the program relies on",
+            notes=[note(f"this counts from {self.old.name}.data", node.span)],
+            hint="reach it through a T.match_buffer window with an offset_factor",
+        )
+
+
+def _box(accesses: Sequence[Access], buffer: Buffer, entry: Facts) -> list[Side]:
+    """A box that holds what `accesses` touch in one run of the code after `entry`. It may overhang."""
+    if not accesses or any(access.place.frame is not buffer for access in accesses):
+        return [Side(ZERO, entry.index(extent)) for extent in buffer.shape]
+    return [_side(accesses, n, entry.index(extent), entry) for n, extent in enumerate(buffer.shape)]
+
+
+def _side(accesses: Sequence[Access], dimension: int, extent: Linear, entry: Facts) -> Side:
+    side = tile(accesses, dimension, entry)
+    if side.extent.constant >= (_SHORT if extent.terms else extent.constant):
+        side = _symbolic_side(accesses, dimension, entry) or side
+    if not is_plain(side.start) or entry.nonnegative(side.extent - extent):
+        return Side(ZERO, extent)
+    if not side.start.terms and not side.extent.terms and not extent.terms:
+        start = max(side.start.constant, 0)
+        return Side(
+            Linear(start), Linear(max(min((side.start + side.extent).constant, extent.constant) - start, 0))
+        )
+    return Side(ZERO, extent) if extent.terms and side.extent.constant >= 2**30 else side
+
+
+def _symbolic_side(accesses: Sequence[Access], dimension: int, entry: Facts) -> Side | None:
+    """The side, if its length depends on sizes and all the accesses agree on it."""
+    sides = set()
+    for access in accesses:
+        index = access.indices[dimension]
+        running = (access.facts.domains.keys() | index.vars) - entry.scope
+        low, high = access.facts.least(index, running), access.facts.greatest(index, running)
+        sides.add(Side(low, high - low + 1))
+    side = sides.pop()
+    is_symbolic = side.extent.terms and side.extent.vars <= entry.sizes
+    return side if not sides and is_symbolic and is_plain(side.start) and is_plain(side.extent) else None
+
+
+class Copy:
+    """A nest over at least the points that `accesses` touch in the code after `entry`."""
+
+    def __init__(self, channel: Channel, accesses: Sequence[Access], entry: Facts) -> None:
+        self.channel, self.accesses, self.entry = channel, accesses, entry
+        self.loops, self.point = channel.sweep(accesses, entry)
+        self.facts = entry
+        for loop in self.loops:
+            self.facts = self.facts.loop(loop.var, loop.start, loop.stop, loop.step)
+        self.guards: list[Expr] = []
+        self.within(self.point, channel.points.shape)
+
+    def within(self, indices: Indices, shape: Indices) -> None:
+        """Leaves out the points at which `indices` are not in `shape`."""
+        for index, extent in zip(indices, shape, strict=True):
+            for condition in (binary("<=", 0, index), binary("<", index, extent)):
+                self._guard(to_condition(self.facts.reduce(self.facts.formula(condition)), self.facts))
+
+    def make_exact(self) -> bool:
+        """Leaves out just the points that are not touched. False, with no change, if they are not known."""
+        if any(access.place.frame is not self.channel.points for access in self.accesses):
+            return False
+        point = [self.facts.index(index) for index in self.point]
+        condition, exact = touched(self.accesses, point, self.entry, self.facts)
+        if exact:
+            self._guard(to_condition(condition, self.facts))
+        return exact
+
+    def _guard(self, condition: Expr) -> None:
+        if condition != TRUE:
+            self.guards.append(condition)
+            self.facts = self.facts.assume(condition)
+
+    def build(self, name: str, like: Stmt, *, inward: bool) -> Stmt:
+        """The nest that copies into the cache or out of it. It takes its span from `like`."""
+        channel, span = self.channel, like.span
+        axes = tuple(
+            Axis(
+                Var(channel.axis_name(n), extent.dtype),
+                "spatial",
+                integer(0, extent.dtype),
+                extent,
+                cast(value, extent.dtype),
+            )
+            for n, (extent, value) in enumerate(zip(channel.points.shape, self.point, strict=True))
+        )
+        point = tuple(axis.var for axis in axes)
+        ends = (channel.source, channel.in_source(point)), (channel.cache, channel.in_cache(point))
+        read, written = ends if inward else ends[::-1]
+        reads, writes = ((Region(buffer, tuple(map(Range, at)), span),) for buffer, at in (read, written))
+        store = Store(*written, Load(*read, None, span), span=span)
+        where = all_of(self.guards) if self.guards else None
+        nest: Stmt = Block(name, axes, (store,), where, reads, writes, span=span)
+        for loop in self.loops[::-1]:
+            nest = replace(loop, body=(nest,), span=span)
+        return nest

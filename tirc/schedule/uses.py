@@ -1,0 +1,181 @@
+"""Who would use a cache, who would still use its source, and what passes between the two.
+
+The would-be users are redirected in a probe of the function, where the cache is one more parameter.
+The ordinary analysis of that probe then follows their windows, views and pointers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from tirc.analysis.access import Access, Accesses, is_thread
+from tirc.analysis.dependence import (
+    Dependence,
+    common_loops,
+    describe_element,
+    describe_iteration,
+    find_dependence,
+    in_order,
+    runs_first,
+)
+from tirc.analysis.pairs import align, separates
+from tirc.arith import ZERO, Linear, to_expr
+from tirc.errors import Diagnostic, note
+from tirc.ir import INT64, Block, Body, Call, Evaluate, Match, PrimFunc, Stmt, Var, View, While
+from tirc.ir.build import integer
+from tirc.ir.rewrite import with_bodies
+from tirc.ir.walk import buffers_used, expressions, is_effect, statements
+from tirc.schedule.copies import Channel
+from tirc.schedule.tree import Cursor, cursors
+
+#: The branch and the position of each statement on the way to one. Addresses sort in program order.
+Address = tuple[tuple[int, int], ...]
+
+
+def address_of(cursor: Cursor[Stmt]) -> Address:
+    return tuple((it.branch, it.position) for it in cursor.path)
+
+
+def encloses(outer: Address, inner: Address) -> bool:
+    return inner[: len(outer)] == outer
+
+
+def position_beside(sibling: Address, address: Address) -> int | None:
+    """Which statement of the body that holds `sibling` holds `address`, if one does."""
+    depth = len(sibling) - 1
+    if len(address) > depth and address[:depth] == sibling[:depth] and address[depth][0] == sibling[depth][0]:
+        return address[depth][1]
+    return None
+
+
+def edited(body: Body, edits: dict[Address, Sequence[Stmt]], at: Address = (), branch: int = 0) -> Body:
+    """`body` with other statements in the place of some, none of which holds another."""
+    touched = {address[len(at)] for address in edits if len(address) > len(at) and encloses(at, address)}
+    result: list[Stmt] = []
+    for position, stmt in enumerate(body):
+        address = (*at, (branch, position))
+        if address in edits:
+            result += edits[address]
+        elif address[-1] in touched:
+            result.append(
+                with_bodies(stmt, [edited(it, edits, address, n) for n, it in enumerate(stmt.bodies)])
+            )
+        else:
+            result.append(stmt)
+    return tuple(result)
+
+
+class Use(NamedTuple):
+    """An access as it is now, `home`, and as it would be, `cached`. Only those of a `user` differ."""
+
+    address: Address
+    home: Access
+    cached: Access
+    user: Address | None
+
+    @property
+    def writes(self) -> bool:
+        return self.home.writes
+
+
+class Uses:
+    def __init__(
+        self, func: PrimFunc, channel: Channel, users: Sequence[Cursor[Stmt]], *, stores: bool
+    ) -> None:
+        self.channel = channel
+        edits: dict[Address, Sequence[Stmt]] = {
+            address_of(user): (channel.redirect(user.stmt, stores=stores, as_points=True),) for user in users
+        }
+        body = edited(_without_strangers(func, channel), edits)
+        probe = replace(func, params=(*func.params, channel.points), body=body)
+        self.accesses = accesses = Accesses(probe)
+        self.place = accesses.places[channel.source]
+        places = list(cursors(probe))
+        self.all: list[Use] = []
+        #: Calls outside the users that may go through a pointer which a user gave away.
+        self.callers: list[Use] = []
+        for access in accesses.of.get(self.place.storage, ()):
+            self.all.append(Use(address_of(places[access.site.order - 1]), access, access, None))
+        for access in accesses.of.get(channel.points, ()):
+            address = address_of(places[access.site.order - 1])
+            user = next((address[:n] for n in range(1, len(address) + 1) if address[:n] in edits), None)
+            use = Use(address, self._at_home(access), access, user)
+            self.all.append(use)
+            if isinstance(access.node, Call):
+                self.callers.append(use)
+        self.all.sort(key=lambda use: use.home.site.order)
+
+    def _at_home(self, access: Access) -> Access:
+        source, facts = self.channel.source, access.facts
+        if access.place.frame is self.channel.points:
+            indices = list(access.indices)
+            if self.channel.points is not self.channel.cache:
+                point = tuple(to_expr(index, facts) for index in indices)
+                indices = [facts.index(index) for index in self.channel.in_source(point)]
+            return access._replace(buffer=source, place=self.place, indices=self.place.indices(indices))
+        anywhere = [Var("element", INT64) for _ in source.shape]
+        for var, extent in zip(anywhere, source.shape, strict=True):
+            facts = facts.declare(var, ZERO, facts.index(extent) - 1)
+        at = self.place.indices(map(Linear.of, anywhere))
+        return access._replace(buffer=source, place=self.place, indices=at, facts=facts, definite=False)
+
+    def meeting(
+        self, firsts: Iterable[Use], seconds: Sequence[Use], level: Cursor[Stmt]
+    ) -> Dependence | None:
+        """An element that a first use touches and then a second, in one run of the body of `level`."""
+        outside, depth = level.facts.scope, len(level.path) - 1
+        found = (self._meeting(a.home, b.home, outside, depth) for a in firsts for b in seconds)
+        return next(filter(None, found), None)
+
+    def _meeting(self, a: Access, b: Access, outside: frozenset[Var], depth: int) -> Dependence | None:
+        loops = [loop for loop in common_loops(a, b) if loop.var not in outside]
+        around = [x for x, y in zip(a.site.path[depth:], b.site.path[depth:], strict=False) if x is y]
+        repeats = any(isinstance(stmt, While) for stmt in (*around, a.site.stmt, b.site.stmt))
+        turns = any(is_thread(loop) and loop.var in self.accesses.synchronized for loop in loops)
+        ordered = not repeats and not turns  # otherwise the text does not say which comes first
+        left, right = align((a, b))
+        if separates(left, right, None, outside):
+            return None
+        if ordered and not runs_first(a, b):
+            held = set(outside)
+            for loop in loops:
+                if not separates(left, right, loop.var, held):
+                    break
+                held.add(loop.var)
+            else:
+                return None
+        return find_dependence(a, b, outside, lambda x, y: in_order(a, x, b, y) if ordered else "true")
+
+
+def _without_strangers(func: PrimFunc, channel: Channel) -> Body:
+    """The body with a blank for each nest that cannot touch the source, which saves its analysis."""
+    aliases = {stmt.buffer for stmt in statements(func.body) if isinstance(stmt, View | Match)}
+    if channel.source in aliases:
+        return func.body
+    names = aliases | {channel.source}
+    return tuple(
+        Evaluate(integer(0))
+        if stmt.bodies
+        and names.isdisjoint(buffers_used((stmt,)))
+        and not any(map(is_effect, expressions((stmt,))))
+        else stmt
+        for stmt in func.body
+    )
+
+
+def explain(dependence: Dependence) -> list[Diagnostic]:
+    """The two accesses in words, each with its iteration and the element if there is a witness."""
+    notes = []
+    for number, access in enumerate((dependence.first, dependence.second)):
+        block = next((it for it in access.site.path[::-1] if isinstance(it, Block)), None)
+        who, verb = "this" if block is None else f"block {block.name}", "write" if access.writes else "read"
+        if dependence.witness is None:
+            message = f"{who} may {verb} {'the same element' if number else access.buffer.name}"
+        else:
+            values = dependence.witness[number]
+            when = describe_iteration(values, access.loops)
+            message = f"{who} {verb}s {describe_element(access, values)}{f' at {when}' if when else ''}"
+        notes.append(note(message, access.node.span))
+    return notes
