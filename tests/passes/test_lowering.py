@@ -39,6 +39,21 @@ def test_an_init_stands_before_its_reduce_loops():
     assert not any("if " in line for line in lines)
 
 
+@pytest.mark.parametrize(("column", "stays"), [("vj", False), ("vj // 2", True)])
+def test_an_init_leaves_a_loop_in_between_only_if_that_is_independent(column, stays):
+    body = f"""\
+for o, j, k in T.grid(3, 4, 4):
+    with T.sblock("sum"):
+        vj = T.axis.spatial(4, j)
+        vk = T.axis.reduce(12, o * 4 + k)
+        with T.init():
+            B[{column}] = 7
+        B[{column}] += A[vj, vk]
+"""
+    lines = lowered("A: 4x12, B: 4", body)
+    assert any("if o == 0" in line for line in lines) == stays
+
+
 def test_an_empty_reduction_runs_no_init():
     body = 'for k in range(n):\n    with T.sblock("s"):\n        vk = T.axis.reduce(n, k)\n        with T.init():\n            B[0] = 0\n        B[0] += A[vk]'
     lowered("A: n, B: 1", body, sizes={"n": 0}, given={"B": np.int32([5])})

@@ -28,6 +28,18 @@ PROGRAMS = {
                     {SYNC}
                     B[b * 8 + y * 4 + x] = S[7 - y * 4 - x] + L[1, 1] + mine
     """,
+    "registers above the threads": f"""
+        T.launch_thread("blockIdx.x", 1)
+        L = T.alloc_buffer((1,), "int32", scope="local")
+        V = L.view(1)
+        {SHARED}
+        {threads("y", 2, "threadIdx.y")}
+            {threads("x", 4)}
+                V[0] = A[y * 4 + x + 8]
+                S[y * 4 + x] = A[y * 4 + x]
+                {SYNC}
+                B[y * 4 + x] = L[0] + S[7 - y * 4 - x]
+    """,
     "tree": f"""
         {threads("t", 8)}
             {SHARED}
@@ -93,6 +105,11 @@ def test_threads_give_the_interpreters_results(name):
     assert "thread" not in str(transform(lowered, *for_cpu()))
     for program in (text, str(lowered)):
         assert_equal_arrays(interpret(text), run_native(program))
+
+
+def test_each_thread_keeps_its_own_registers_across_a_barrier():
+    a, b = interpret(kernel("A: 16, B: 16", PROGRAMS["registers above the threads"]))
+    assert (b[:8] == a[8:] + a[7::-1]).all()
 
 
 def refusal(body):

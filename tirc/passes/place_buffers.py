@@ -16,6 +16,7 @@ from dataclasses import dataclass, field, replace
 
 from tirc.analysis.access import Access, Accesses, Site, accesses_of, is_shared, is_thread
 from tirc.analysis.privacy import carried_value, plainly_covered, plainly_disjoint
+from tirc.analysis.threads import with_own_locals
 from tirc.ir import Alloc, Block, Body, Buffer, Data, For, LoopKind, PrimFunc, Region, Stmt, Var, View
 from tirc.ir.rewrite import Rewriter, keep, update, with_bodies
 from tirc.ir.walk import declared, subexprs, variables
@@ -29,6 +30,8 @@ class PlaceBuffers(Pass):
     name = "place-buffers"
 
     def run(self, func: PrimFunc, context: Context) -> PrimFunc:
+        if accesses_of(func).synchronized:
+            func = with_own_locals(func)
         accesses = accesses_of(func)
         mover = _Mover()
         for storage, site in accesses.declarations.items():

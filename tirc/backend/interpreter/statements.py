@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
+from tirc.analysis.threads import with_own_locals
 from tirc.backend.interpreter.calls import Whole, bind_call
 from tirc.backend.interpreter.declarations import Declarations
 from tirc.backend.interpreter.source import Code, Counter, Frame, Source, compose, tuple_of
@@ -69,7 +70,7 @@ class Program:
     def translation(self, func: PrimFunc, caller: _Caller) -> str:
         if (func, caller) not in self._names:
             self._names[func, caller] = name = self.source.name("f")
-            _Function(self, func).define(name, caller)
+            _Function(self, with_own_locals(func)).define(name, caller)
         return self._names[func, caller]
 
     def has_barrier(self, body: Body) -> bool:
