@@ -81,6 +81,7 @@ IN_BODY = [
     ("x = 1", "x", "cannot be assigned"),
     ("v: T.let = 1\nv = 2", "v", "cannot be assigned"),
     ("n = T.int32()\nB[0] = n", "n", "nothing gives `n` a value"),
+    ("with T.Then(): pass", "T.Then()", "out of place"),
     ("break", "break", "outside any loop"),
     ('while x:\n  t = T.launch_thread("threadIdx.x", 2)\n  break', "break", "outside any loop"),
     ("for i in range(0, 4, x): pass", "x", "integer constant"),

@@ -129,7 +129,7 @@ class _FunctionPrinter(StmtPrinter):
             return False
         layouts = subexprs(*[expr for other in self.func.buffers for expr in other.layout])
         mentions = sum(expr is buffer.offset for expr in layouts)
-        return mentions == 1 and buffer.offset in expressions(self.func.body)
+        return mentions == 1 and any(expr is buffer.offset for expr in expressions(self.func.body))
 
     def _parameter(self, param: Var | Buffer, handles: Mapping[Buffer, str]) -> str:
         if isinstance(param, Var):

@@ -43,6 +43,11 @@ def read_if_frame(cx: StmtReader, call: Arguments, suite: Node) -> None:
     cx.emit(If(test, then, otherwise[0] if otherwise else (), call.span))
 
 
+@statement_form("heads", "*", "T.If", "T.Then", "T.Else")
+def _stray_branch(cx: StmtReader, call: Arguments, target: Node | None) -> None:
+    raise cx.error(f"{call.title} is out of place", call.node, "write `if condition:` and `else:`")
+
+
 @statement_form("heads", "condition", "T.While")
 def _while(cx: StmtReader, call: Arguments, target: Node | None) -> None:
     cx.open_while(call["condition"], call.node)
