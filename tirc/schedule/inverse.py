@@ -17,7 +17,7 @@ from tirc.arith.linear import Atom, Division, Opaque, Remainder, junction, vars_
 from tirc.arith.sets import System
 from tirc.errors import TircError, note
 from tirc.ir import INT64, Binary, Expr, Var
-from tirc.ir.build import binary, int_value
+from tirc.ir.build import TRUE, binary, int_value
 from tirc.ir.rewrite import substitute
 
 _Equation = tuple[Linear, Linear]
@@ -116,7 +116,7 @@ class _Solver:
         unit = 0
         for weight in sorted({abs(weight) for weight in form.terms.values()}, reverse=True):
             if (unit := gcd(unit, weight)) > 1:
-                high, low = form.split(lambda _, coefficient: coefficient % unit == 0)  # noqa: B023
+                high, low = form.split(lambda _, coefficient: coefficient % unit == 0)
                 yield high.shrunk(unit), Linear(unit), low
 
     def _operand(self, atom: Atom) -> _Equation | None:
@@ -176,9 +176,11 @@ class Layout:
     @cached_property
     def is_padded(self) -> bool:
         """Whether an injective map may miss a point of `shape`."""
-        if prod(self.shape, start=ONE) == prod(self.extents, start=ONE):
-            return False
-        return int_value(self.invert(self._probes)[1]) != 1 if self.is_invertible else True
+        return self.invert(self._probes)[1] != TRUE if self.is_invertible else not self._keeps_count
+
+    @property
+    def _keeps_count(self) -> bool:
+        return prod(self.shape, start=ONE) == prod(self.extents, start=ONE)
 
     @cached_property
     def is_invertible(self) -> bool:
@@ -222,7 +224,7 @@ class Layout:
         for image, var in zip(self.images, new, strict=True):
             miss = bounded.recombine(bounded.index(substitute(image, old)) - bounded.index(var))
             tests.append(Test(miss, "=="))
-        inside = to_condition(facts.reduce(junction("and", tests)), facts)
+        inside = TRUE if self._keeps_count else to_condition(facts.reduce(junction("and", tests)), facts)
         return tuple(to_expr(form, facts, var.dtype) for form, var in zip(forms, old, strict=True)), inside
 
     def _solved(self, new: Sequence[Var]) -> dict[Var, Linear]:
