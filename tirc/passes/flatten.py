@@ -78,7 +78,9 @@ class _Flattener(ScopedRewriter):
         dtype = INT64 if any(extent.dtype is INT64 for extent in buffer.shape) else dtype
         offset = buffer.offset if buffer.offset is None or lanes == 1 else binary("*", buffer.offset, lanes)
         shape = (to_expr(count, self.facts, INT64 if count.constant > dtype.limits[1] else dtype),)
-        self.flat[buffer] = replace(buffer, dtype=buffer.dtype.scalar, shape=shape, strides=(), offset=offset)
+        self.flat[buffer] = replace(
+            buffer, dtype=buffer.dtype.scalar, shape=shape, strides=(), offset=offset, offset_factor=0
+        )
         return self.flat[buffer]
 
     def view(self, buffer: Buffer) -> View:
