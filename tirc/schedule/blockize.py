@@ -30,7 +30,7 @@ from tirc.ir.walk import declared, expressions, statements, variables
 from tirc.schedule.axes import with_closed_blocks
 from tirc.schedule.decompose import init_nest, init_obstacle, restarting_loop, without_init
 from tirc.schedule.descent import Descent
-from tirc.schedule.nests import local_facts
+from tirc.schedule.grids import local_facts
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 from tirc.schedule.tree import Cursor, only
 

@@ -33,7 +33,7 @@ from tirc.ir import (
 from tirc.ir.build import binary, chain, negate
 from tirc.ir.rewrite import Rewriter, clone
 from tirc.ir.walk import declared, has_effects, statements, subexprs, variables
-from tirc.schedule.nests import guard, wrapped
+from tirc.schedule.grids import guard, wrapped
 from tirc.schedule.tree import Cursor, only
 
 
