@@ -9,8 +9,10 @@ import tirc
 from tirc.backend.interpreter import Interpreter
 from tirc.backend.llvm import Target, compile_native, machine
 from tirc.backend.llvm.program import generate
+from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.unit import Options
 from tirc.backend.numbers import numpy_dtype
+from tirc.ir import View
 
 HOST = Target.host()
 TARGETS = [
@@ -171,3 +173,27 @@ def test_the_target_decides_the_instructions(text, name, wanted, unwanted):
     assembly = machine.assembly(str(program.unit.module), target, 2)
     assert wanted in assembly
     assert unwanted not in assembly
+
+
+ARENA = """
+@T.prim_func
+def main(X: T.Buffer((64,), "float32"), Y: T.Buffer((64,), "float32")):
+    arena = T.alloc_buffer((512,), "uint8")
+    A = T.decl_buffer((64,), "float32", data=arena.data)
+    B = T.decl_buffer((64,), "float32", data=arena.data, elem_offset={})
+    for i in range(64):
+        B[i] = X[i]
+        A[i] = X[63 - i]
+    for k, i in T.grid(4, 64):
+        B[i] = B[i] + A[i]
+    for i in range(64):
+        Y[i] = A[i] - B[i]
+"""
+
+
+@pytest.mark.parametrize("offset", [0, 1, 63, 64])
+def test_views_in_an_arena_are_told_apart_only_if_they_are(offset):
+    check(ARENA.format(offset))
+    func = tirc.parse(ARENA.format(offset)).entry()
+    views = [stmt.buffer for stmt in func.body if isinstance(stmt, View)]
+    assert Storages(func, (0, 1)).overlap(*views) == (offset < 64)

@@ -152,7 +152,7 @@ def main(a: T.handle, B: T.Buffer((3, 4), "float32")):
             B[i, j] = A[i, j]
 """
     kernel, whole = native(text), numbers(8, 12)
-    for view in (whole[:3, :4].copy(), whole[1:7:2, ::3], whole.T[:3, :4]):
+    for view in (whole[:3, :4].copy(), whole[1:7:2, ::3], whole[2:5, 1:5], whole.T[:3, :4]):
         b = np.zeros((3, 4), "float32")
         kernel(view, b)
         np.testing.assert_array_equal(b, view)
@@ -254,3 +254,14 @@ def main(A: T.Buffer((100,), "float32"), B: T.Buffer((100,), "float32"), C: T.Bu
     agree(licensed, a, b, np.ones(1, "float32"), strict_float=True)
     native(licensed)(a, b, c := np.ones(1, "float32"))
     np.testing.assert_allclose(c, expected, rtol=1e-5)
+
+
+def test_a_sum_of_thousands_of_terms():
+    terms = " + ".join(f"A[{at}]" for at in range(3000))
+    text = f'@T.prim_func\ndef main(A: T.Buffer((3000,), "float32"), on: T.bool):\n    if on:\n        A[0] = {terms}\n'
+    kernel, a = native(text), numbers(3000)
+    first, total = a[0], a.sum()
+    kernel(a, False)
+    assert a[0] == first
+    kernel(a, True)
+    assert a[0] == total

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import combinations
+
 from tirc.backend.llvm.dot import DOT, dot
 from tirc.backend.llvm.emit import F16, I8, I32, I64, PTR, Symbol, Type, Value, const
 from tirc.backend.llvm.expressions import Expressions
@@ -9,7 +11,7 @@ from tirc.backend.llvm.layouts import Layout, bind_sizes
 from tirc.backend.llvm.operators import any_lane, from_memory, memory_type, resize, to_memory
 from tirc.backend.llvm.unit import Overlaps
 from tirc.backend.shim import Site
-from tirc.ir import HANDLE, VOID, AccessPtr, Buffer, Call, Callee, Data, DType, PrimFunc, Var
+from tirc.ir import HANDLE, VOID, AccessPtr, Buffer, Call, Callee, Data, DType, Expr, PrimFunc, Var
 
 
 def signature(func: PrimFunc) -> list[Type]:
@@ -19,7 +21,7 @@ def signature(func: PrimFunc) -> list[Type]:
     return types if func.returns is VOID else [*types, PTR]
 
 
-def _constant_address(address: int) -> str:
+def constant_address(address: int) -> str:
     return f"inttoptr (i64 {address} to ptr)"
 
 
@@ -56,15 +58,12 @@ class Calls(Expressions):
         self.refuse_if(binding.refused, f"the arguments do not fit the parameters of {func.name}", call.span)
 
         passed = {param: to_memory(value) for param, (_, value) in given.items()}
-        tags = []
         for param in func.buffers:
             if param in whole:
                 passed[param] = self.memories[whole[param]].first
             elif param in binding.offsets:
                 passed[param] = self.advance(passed[param], param.dtype, binding.offsets[param])
-            storage = self.storage(given[param][0])
-            tags.append("" if storage is None else storage.tag)
-        callee = self.function(func, tuple(tags.index(tag) if tag else None for tag in tags))
+        callee = self.function(func, self._overlaps([given[param][0] for param in func.buffers]))
 
         type = memory_type(func.returns)
         places = [] if func.returns is VOID else [fn.alloca(type)]
@@ -73,6 +72,16 @@ class Calls(Expressions):
         status = fn.call(callee, self.worker, *passed.values(), *binding.sizes, *places)
         self.leave_if(status.ne(0), status)
         return from_memory(fn.load(type, places[0]), func.returns) if places else status
+
+    def _overlaps(self, pointers: list[Expr]) -> Overlaps:
+        tags = [storage.tag if (storage := self.storage(pointer)) else "" for pointer in pointers]
+        groups = list(range(len(pointers)))
+        for i, j in combinations(range(len(pointers)), 2):
+            whole = [arg.buffer for arg in (pointers[i], pointers[j]) if isinstance(arg, Data) and arg.whole]
+            if tags[i] == tags[j] and (len(whole) < 2 or self.storages.overlap(*whole)):
+                kept, merged = sorted((groups[i], groups[j]))
+                groups = [kept if group == merged else group for group in groups]
+        return tuple(group if tag else None for group, tag in zip(groups, tags, strict=True))
 
     def _layout(self, buffer: Buffer) -> Layout:
         offset = self.fn.const(I64, 0) if buffer.offset is None else self.index(buffer.offset)
@@ -93,7 +102,7 @@ class Calls(Expressions):
 
     def _count(self, site: Site, change: int) -> None:
         if site.counter:
-            self.fn.emit(I32, f"atomicrmw add ptr {_constant_address(site.counter)}, i32 {change} seq_cst")
+            self.fn.emit(I32, f"atomicrmw add ptr {constant_address(site.counter)}, i32 {change} seq_cst")
 
     def _through_c(self, call: Call, args: list[Value], address: int | None) -> Value:
         fn, dtype = self.fn, call.dtype
@@ -102,7 +111,7 @@ class Calls(Expressions):
         if address is None:
             callee = fn.module.declare(call.name, result, types, "nobuiltin")
         else:
-            callee = Symbol(_constant_address(address), result, types)
+            callee = Symbol(constant_address(address), result, types)
         return from_memory(fn.bitcast(fn.call(callee, *passed), memory_type(dtype)), dtype)
 
     def _to_c(self, value: Value, dtype: DType) -> Value:
@@ -123,7 +132,7 @@ class Calls(Expressions):
         frame = fn.alloca(I64, site.slots)
         for slot, field in enumerate(fields, 1):
             fn.store(field, fn.gep(I64, frame, slot))
-        self.fail_if(fn.call(Symbol(_constant_address(site.address), I32, [PTR]), frame).ne(0), site)
+        self.fail_if(fn.call(Symbol(constant_address(site.address), I32, [PTR]), frame).ne(0), site)
         return from_memory(fn.load(I8 if call.dtype is VOID else memory_type(call.dtype), frame), call.dtype)
 
 

@@ -27,6 +27,7 @@ from tirc.backend.llvm.operators import (
     to_memory,
     value_type,
 )
+from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.unit import Unit
 from tirc.backend.numbers import nearest
 from tirc.ir import (
@@ -84,8 +85,8 @@ def _type(dtype: DType, wide: bool) -> Type:
 
 
 class Expressions(Frame):
-    def __init__(self, unit: Unit, fn: Function, worker: Value) -> None:
-        super().__init__(unit, fn, worker)
+    def __init__(self, unit: Unit, fn: Function, worker: Value, storages: Storages) -> None:
+        super().__init__(unit, fn, worker, storages)
         self._known: dict[tuple[Expr, bool, Value | None], Value] = {}
         self._harmless: dict[int, tuple[Expr, bool]] = {}
 
@@ -111,6 +112,7 @@ class Expressions(Frame):
         if (found := self._known.get(key)) is None:
             epoch = self._known
             found = self._compute(expr, mask, wide)
+            self.break_long_block()
             if epoch is self._known:
                 epoch[key] = found
         return found

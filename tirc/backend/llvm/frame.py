@@ -14,6 +14,7 @@ from tirc.arith import Facts
 from tirc.backend.llvm.emit import I1, I8, I64, VOID, Function, Value, const
 from tirc.backend.llvm.memory import SLACK, Memory
 from tirc.backend.llvm.operators import memory_type, resize
+from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.unit import Unit
 from tirc.backend.llvm.workspace import Slot
 from tirc.backend.shim import Site
@@ -24,6 +25,7 @@ from tirc.ir import Buffer, Expr, Var
 _STACK_EACH: Final = 2048
 _STACK_TOTAL: Final = 16384
 _REGISTER: Final = 64
+_LONG_BLOCK: Final = 2000
 _ALIGN: Final = 64
 _MAX_BYTES: Final = 1 << 61
 
@@ -31,11 +33,12 @@ _MAX_BYTES: Final = 1 << 61
 class Frame:
     """`worker` is the pool's number for the running thread."""
 
-    def __init__(self, unit: Unit, fn: Function, worker: Value) -> None:
+    def __init__(self, unit: Unit, fn: Function, worker: Value, storages: Storages) -> None:
         self.unit: Final = unit
         self.fn: Final = fn
         self.target: Final = unit.options.target
         self.worker: Final = worker
+        self.storages: Final = storages
         self.facts = Facts()
         #: What each variable is as a value (False), and as an index if it is exact (True).
         self.values: Final[dict[tuple[Var, bool], Value]] = {}
@@ -69,6 +72,12 @@ class Frame:
         self.fn.branch_if(condition, self._exit, onward, likely=False)
         self._status.add(status, self.fn.block)
         self.fn.block = onward
+
+    def break_long_block(self) -> None:
+        """LLVM's time grows with the square of a block's length, and only a real branch ends one."""
+        if len(self.fn.block.lines) > _LONG_BLOCK:
+            zero = self.fn.module.constant(const(I8, 0))
+            self.leave_if(self.fn.emit(I8, f"load volatile i8, {zero}").ne(0), 0)
 
     def fail_if(self, condition: Value, failure: Diagnostic | Site) -> None:
         self.leave_if(condition, self.unit.status(failure))

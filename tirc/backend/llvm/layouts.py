@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from math import prod
 from typing import NamedTuple
 
 from tirc.analysis.layout import element_count
@@ -16,8 +15,9 @@ from tirc.arith import Facts
 from tirc.backend.llvm.emit import F64, I1, I64, Value
 from tirc.backend.llvm.expressions import Expressions, row_major
 from tirc.backend.llvm.operators import divide
+from tirc.backend.llvm.storages import constant_size
 from tirc.ir import FLOAT64, INT64, Binary, Buffer, Cast, Expr, PrimFunc, Var
-from tirc.ir.build import binary, cast, int_value
+from tirc.ir.build import binary, cast
 from tirc.ir.rewrite import substitute
 from tirc.ir.walk import variables
 
@@ -38,9 +38,8 @@ class Binding(NamedTuple):
 
 def size_of(frame: Expressions, buffer: Buffer) -> Value | int:
     """The bytes from the first element to the end of the last. Too many to count gives 2**64 - 1."""
-    extents = [int_value(extent) for extent in buffer.shape]
-    if not buffer.strides and None not in extents:
-        return prod(max(extent or 0, 0) for extent in extents) * buffer.dtype.bytes
+    if (known := constant_size(buffer)) is not None:
+        return known
     shape = [_estimate(frame, extent) for extent in buffer.shape]
     count = binary("*", element_count(_in_int64(buffer)), buffer.dtype.bytes)
     size = frame.fn.select(_estimate(frame, count) < float(INT64.limits[1] // 2), frame.index(count), -1)

@@ -35,6 +35,8 @@ class Memory:
     #: Whether SLACK follows.
     padded: bool = False
     on_stack: bool = False
+    #: More metadata, which tells views of one storage apart.
+    scopes: str = ""
 
 
 class Access:
@@ -45,6 +47,7 @@ class Access:
         self._target = target
         self._memory = memory
         self._element = element
+        self._metadata = ", ".join(filter(None, (memory.tag, memory.scopes)))
         self._align = element.bits // 8
 
     def _at(self, offset: Value, exists: bool) -> Value:
@@ -66,7 +69,7 @@ class Access:
             [value.type for value in (*before, address, *after)],
         )
         arguments = ", ".join((*map(str, before), pointer, *map(str, after)))
-        tag = f", {self._memory.tag}" if self._memory.tag else ""
+        tag = f", {self._metadata}" if self._metadata else ""
         return self._fn.emit(result, f"call {result} {callee.text}({arguments}){tag}")
 
     def _whole_registers(self, lanes: int) -> int:
@@ -90,9 +93,9 @@ class Access:
         wide = type.with_lanes(self._whole_registers(lanes))
         can_mask = self._target.mask_registers or ("avx" in self._target.features and type.bits >= 32)
         if wide is type or self._in_register(offset) or not (memory.padded or can_mask):
-            return fn.load(type, address, self._align, memory.tag)
+            return fn.load(type, address, self._align, self._metadata)
         if memory.padded:
-            whole = fn.load(wide, address, self._align, memory.tag)
+            whole = fn.load(wide, address, self._align, self._metadata)
         else:
             whole = self._masked("load", wide, address, self._first_lanes(lanes, wide.lanes))
         return fn.shuffle(whole, range(lanes))
@@ -103,7 +106,7 @@ class Access:
         total = self._whole_registers(lanes)
 
         def plain() -> None:
-            fn.store(value, address, self._align, self._memory.tag)
+            fn.store(value, address, self._align, self._metadata)
 
         def masked(stored: Value, lanes_on: Value) -> None:
             self._masked("store", stored.type, address, lanes_on, stored)

@@ -24,6 +24,7 @@ from tirc.backend.llvm.operators import (
 )
 from tirc.backend.llvm.prepare import prepare
 from tirc.backend.llvm.reductions import Update, update_of, uses_licence
+from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.unit import Overlaps, Unit, is_parallel
 from tirc.backend.llvm.work import exceeds
 from tirc.ir import (
@@ -35,7 +36,6 @@ from tirc.ir import (
     Body,
     Buffer,
     BufferUse,
-    Data,
     Evaluate,
     Expr,
     For,
@@ -71,8 +71,10 @@ def constant_trips(loop: For) -> int | None:
 
 
 class Statements(Calls):
-    def __init__(self, unit: Unit, fn: Function, worker: Value, *, in_task: bool = False) -> None:
-        super().__init__(unit, fn, worker)
+    def __init__(
+        self, unit: Unit, fn: Function, worker: Value, storages: Storages, *, in_task: bool = False
+    ) -> None:
+        super().__init__(unit, fn, worker, storages)
         self._in_task = in_task
         self._result: Value | None = None
         self._loops: list[_Loop] = []
@@ -133,7 +135,7 @@ class Statements(Calls):
                 self._born[memory.tag] = len(self._loops)
                 self.memories[buffer] = self._past_offset(memory, buffer)
             case View(buffer, data):
-                self.memories[buffer] = self._past_offset(self._view(data), buffer)
+                self.memories[buffer] = self._view(buffer, data)
             case If(condition, then, otherwise):
                 self.fn.if_else(self.value(condition), lambda: self.body(then), lambda: self.body(otherwise))
             case While():
@@ -174,12 +176,12 @@ class Statements(Calls):
         skipped = clamp(self.index(buffer.offset), 0, 1 << 50) * buffer.dtype.bytes
         return self.fn.intrinsic("uadd.sat", I64, skipped, skipped.like(size))
 
-    def _view(self, data: Expr) -> Memory:
-        pointer, source = self.value(data), self.storage(data)
-        if source is None:
-            return Memory(pointer, pointer, (pointer.like(0), pointer.like(0)))
-        same_start = isinstance(data, Data) and source.first is source.data
-        return replace(source, data=pointer, first=pointer, size=source.size if same_start else 0)
+    def _view(self, buffer: Buffer, data: Expr) -> Memory:
+        pointer = self.value(data)
+        source = self.storage(data) or Memory(pointer, pointer, (pointer.like(0), pointer.like(0)))
+        memory = self._past_offset(replace(source, data=pointer, first=pointer), buffer)
+        scopes = self.storages.scopes(buffer, self.fn.module)
+        return replace(memory, size=self.storages.existing_bytes(buffer), scopes=scopes)
 
     def _past_offset(self, memory: Memory, buffer: Buffer) -> Memory:
         if buffer.offset is None or int_value(buffer.offset) == 0:
@@ -318,7 +320,7 @@ class Statements(Calls):
             self.unit.unique("task"), I64, [PTR, I64, I64, I32], "internal", "noinline"
         )
         captured, begin, end, worker = fn.params
-        task = Statements(self.unit, fn, worker, in_task=True)
+        task = Statements(self.unit, fn, worker, self.storages, in_task=True)
         first = closure.open(task, captured)
         inner_ranges = [task._range(loop) for loop in nest[1:]]
         with fn.loop(clamp(begin, 0, 2**63 - 1), end) as flat, task._looping() as loop:
@@ -344,5 +346,8 @@ def define_function(unit: Unit, func: PrimFunc, overlaps: Overlaps) -> Symbol:
         name, attributes = unit.unique(func.name), "noinline" if has_loops else ""
         fn = unit.module.define(name, I64, [I32, *signature(func)], "internal", attributes)
         unit.functions[func, overlaps] = fn.symbol
-        Statements(unit, fn, fn.params[0]).run(prepare(func, overlaps, unit.options), overlaps, fn.params[1:])
+        prepared = prepare(func, overlaps, unit.options)
+        Statements(unit, fn, fn.params[0], Storages(prepared, overlaps)).run(
+            prepared, overlaps, fn.params[1:]
+        )
     return unit.functions[func, overlaps]

@@ -1,7 +1,7 @@
 """The way in from Python: a CPython built-in function, in emitted code.
 
-`CALL` reads the arrays' headers itself and accepts the common case: plain, aligned, contiguous NumPy
-arrays, and ints and floats of Python. It hands any other call to a Python function, which words the
+`CALL` reads the arrays' headers itself and accepts the common case: plain, aligned NumPy arrays
+in row-major order, and numbers of Python. It hands any other call to a Python function, which words the
 refusal or finds the arguments acceptable after all and calls `RUN`. So it never accepts more than
 `bind_arguments` does.
 
@@ -17,13 +17,16 @@ from typing import Final
 import numpy as np
 
 from tirc.analysis.effects import written_params
+from tirc.backend.llvm.calls import constant_address
 from tirc.backend.llvm.emit import F32, F64, I32, I64, PTR, VOID, Function, Symbol, Type, Value, const
 from tirc.backend.llvm.expressions import Expressions
 from tirc.backend.llvm.layouts import Layout, bind_sizes
+from tirc.backend.llvm.operators import to_memory
 from tirc.backend.llvm.program import Program
+from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.work import exceeds
 from tirc.backend.numbers import numpy_dtype
-from tirc.ir import FLOAT32, FLOAT64, INT64, Buffer, Var
+from tirc.ir import BOOL, FLOAT32, FLOAT64, INT64, Buffer, Var
 from tirc.ir import VOID as NOTHING
 from tirc.ir.rewrite import deep
 
@@ -48,12 +51,14 @@ _C_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
 
 def _object(thing: object) -> Value:
     """The address of an object that lives as long as the process."""
-    return Value(PTR, f"inttoptr (i64 {id(thing)} to ptr)")
+    return Value(PTR, constant_address(id(thing)))
 
 
-def _python(fn: Function, name: str, result: Type, *args: Value) -> Value:
-    address = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
-    return fn.call(Symbol(f"inttoptr (i64 {address} to ptr)", result, [arg.type for arg in args]), *args)
+def _python(fn: Function, name: str, result: Type, *args: Value, fixed: int | None = None) -> Value:
+    """Calls a function of Python's C interface. A variadic one has `fixed` parameters before the dots."""
+    address = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+    types = [arg.type for arg in args[:fixed]]
+    return fn.call(Symbol(constant_address(address), result, types, variadic=fixed is not None), *args)
 
 
 def _field(thing: Value, offset: int, type: Type) -> Value:
@@ -78,7 +83,7 @@ class _Checker(Expressions):
                 passed.append(ranges[param][0])
             else:
                 scalars[param] = self._scalar(param, arg)
-                passed.append(scalars[param])
+                passed.append(to_memory(scalars[param]))
         for a, b in combinations(ranges, 2):
             if a in written or b in written:
                 self._require((ranges[a][1] <= ranges[b][0]) | (ranges[b][1] <= ranges[a][0]))
@@ -97,7 +102,8 @@ class _Checker(Expressions):
     def _array(self, buffer: Buffer, array: Value, written: bool) -> tuple[Layout, tuple[Value, Value]]:
         """Its layout, and the addresses of its first byte and its end."""
         self._require(_field(array, _TYPE, PTR).eq(_object(np.ndarray)))
-        flags = _C_CONTIGUOUS | _ALIGNED | _WRITEABLE * written
+        strided = bool(buffer.strides) and buffer.dtype.lanes == 1
+        flags = _ALIGNED | _C_CONTIGUOUS * (not strided) | _WRITEABLE * written
         self._require(
             _field(array, _DTYPE, PTR).eq(_object(numpy_dtype(buffer.dtype)))
             & _field(array, _RANK, I32).eq(len(buffer.shape) + (buffer.dtype.lanes > 1))
@@ -107,16 +113,23 @@ class _Checker(Expressions):
         shape = [_field(extents, 8 * axis, I64) for axis in range(len(buffer.shape))]
         if buffer.dtype.lanes > 1:
             self._require(_field(extents, 8 * len(shape), I64).eq(buffer.dtype.lanes))
-        size = self.fn.const(I64, buffer.dtype.bytes)
-        for extent in shape:
-            size *= extent
-            if buffer.strides:  # NumPy's stride is then arbitrary, and the program may read it
+        size, strides = self.fn.const(I64, buffer.dtype.bytes), list[Value]()
+        for axis, extent in reversed(list(enumerate(shape))):
+            if buffer.strides:  # NumPy's stride is otherwise arbitrary, and the program may read it
                 self._require(extent > 1)
+            stride = _field(_field(array, _STRIDES, PTR), 8 * axis, I64) if strided else size
+            if strided:  # each axis steps over all of the later ones, so no element repeats
+                strides.insert(0, stride / buffer.dtype.bytes)
+                self._require((stride >= size) & (strides[0] * buffer.dtype.bytes).eq(stride))
+            size += stride * (extent - 1)
         first = _field(array, _DATA, I64)
-        return Layout(shape, [], size.like(0)), (first, first + size)
+        return Layout(shape, strides, size.like(0)), (first, first + size)
 
     def _scalar(self, var: Var, number: Value) -> Value:
         fn, dtype = self.fn, var.dtype
+        if dtype.is_bool:
+            self._require(number.eq(_object(True)) | number.eq(_object(False)))
+            return number.eq(_object(True))
         self._require(_field(number, _TYPE, PTR).eq(_object(float if dtype.is_float else int)))
         if dtype.is_float:
             return _python(fn, "PyFloat_AsDouble", F64, number).cast(
@@ -131,7 +144,9 @@ class _Checker(Expressions):
 
 def _is_common(param: Buffer | Var) -> bool:
     dtype = param.dtype
-    return isinstance(param, Buffer) or (dtype.is_int and dtype.lanes == 1) or dtype in (FLOAT32, FLOAT64)
+    return (
+        isinstance(param, Buffer) or (dtype.is_int and dtype.lanes == 1) or dtype in (BOOL, FLOAT32, FLOAT64)
+    )
 
 
 def _define_run(program: Program) -> Symbol:
@@ -160,7 +175,9 @@ def define_stub(program: Program) -> None:
 
     if all(map(_is_common, func.params)) and func.returns.lanes == 1:
         check = module.define("tirc.check", I64, [PTR, PTR], "internal", _PLAIN)
-        _Checker(program.unit, check, const(I32, 0)).check(program)
+        _Checker(program.unit, check, const(I32, 0), Storages(func, (None,) * len(func.buffers))).check(
+            program
+        )
         frame = fn.alloca(I64, 1 + len(program.symbol.param_types))
         with fn.if_(count.eq(len(func.params))), fn.if_(fn.call(check.symbol, args, frame).eq(0)):
             (status,) = fn.if_else(fn.load(I64, frame).ne(0), run_unlocked, lambda: [fn.call(run, frame)])
@@ -168,7 +185,6 @@ def define_stub(program: Program) -> None:
                 with fn.if_(status.eq(0)):
                     _python(fn, "Py_IncRef", VOID, _object(None))
                     fn.ret(_object(None))
-            address = ctypes.cast(ctypes.pythonapi["PyObject_CallFunction"], ctypes.c_void_p).value
-            call = Symbol(f"inttoptr (i64 {address} to ptr)", PTR, [PTR, PTR], variadic=True)
-            fn.ret(fn.call(call, fn.load(PTR, finish), module.string("iK"), status, fn.load(I64, frame)))
+            outcome = module.string("iK"), status, fn.load(I64, frame)
+            fn.ret(_python(fn, "PyObject_CallFunction", PTR, fn.load(PTR, finish), *outcome, fixed=2))
     fn.ret(_python(fn, "PyObject_Vectorcall", PTR, fn.load(PTR, fallback), args, count, null))

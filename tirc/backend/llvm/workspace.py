@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from tirc.backend.llvm.emit import I8, I64, PTR, VOID, Function, Module, Value, array_type, const
+from tirc.backend.llvm.emit import I8, I64, PTR, VOID, Function, Module, Value, array_type, const, struct_type
 from tirc.backend.llvm.memory import SLACK
 
 #: Frees what lies on the shelves. It takes nothing and returns nothing.
@@ -20,6 +20,7 @@ RELEASE: Final = "tirc.release"
 
 _HEADER: Final = 8
 _KEPT_BYTES: Final = 1 << 28  # a larger block goes back to the system at once
+_SLOT: Final = struct_type(PTR, I64)  # a block or null, and the capacity that it was obtained for
 _SHELF: Final = array_type(PTR, 8)  # a cache line
 
 
@@ -32,21 +33,25 @@ def _free(block: Value) -> None:
 
 
 def _obtain(fn: Function) -> None:
-    """Trades a block, or null, for one of at least some capacity. Gives null if there is no memory."""
-    shelf, old, capacity = fn.params
-    _free(old)
-    block = _exchange(shelf, old.like(0))
+    """Trades the block in a slot for one of at least some capacity, or for null if there is no memory."""
+    shelf, slot, capacity = fn.params
+    _free(fn.load(PTR, slot))
+    fn.store(capacity, fn.gep(_SLOT, slot, 0, 1))
+    block = _exchange(shelf, slot.like(0))
+    fn.store(block, slot)
     with fn.if_(block.ne(0)), fn.if_(fn.load(I64, block) >= capacity):
-        fn.ret(block)
+        fn.ret()
     _free(block)
     block = fn.call(fn.module.declare("malloc", PTR, [I64]), capacity)
+    fn.store(block, slot)
     with fn.if_(block.ne(0)):
         fn.store(capacity, block)
-    fn.ret(block)
+    fn.ret()
 
 
 def _put_back(fn: Function) -> None:
-    shelf, block = fn.params
+    shelf, slot = fn.params
+    block = fn.load(PTR, slot)
     with fn.if_(block.ne(0)):
         kept = fn.load(I64, block) <= _KEPT_BYTES
         _free(fn.if_else(kept, lambda: [_exchange(shelf, block)], lambda: [block])[0])
@@ -80,23 +85,21 @@ class Slot:
     def __init__(self, fn: Function, shelves: Shelves, worker: Value) -> None:
         self._fn = fn
         self._shelf = fn.gep(_SHELF, shelves.new_row(), worker)
-        self._block, self._capacity = fn.alloca(PTR), fn.alloca(I64)
-        fn.store(const(PTR, 0), self._block)
-        fn.store(const(I64, 0), self._capacity)
+        self._slot = fn.alloca(_SLOT)
+        fn.store(const(_SLOT, 0), self._slot)
 
     def reserve(self, size: Value, align: int) -> tuple[Value, Value]:
         """The address of `size` bytes, which is below 2**62, and whether there was no room for them."""
         fn = self._fn
         needed = size + (_HEADER + align + SLACK)
-        obtain = fn.module.helper("tirc.obtain", PTR, [PTR, PTR, I64], _obtain, "noinline optnone")
-        with fn.if_(fn.load(I64, self._capacity) < needed, likely=False):
-            fn.store(fn.call(obtain, self._shelf, fn.load(PTR, self._block), needed), self._block)
-            fn.store(needed, self._capacity)
-        block = fn.load(PTR, self._block)
+        obtain = fn.module.helper("tirc.obtain", VOID, [PTR, PTR, I64], _obtain, "noinline optnone")
+        with fn.if_(fn.load(I64, fn.gep(_SLOT, self._slot, 0, 1)) < needed, likely=False):
+            fn.call(obtain, self._shelf, self._slot, needed)
+        block = fn.load(PTR, self._slot)
         padding = -(block.cast("ptrtoint", I64) + _HEADER) & align - 1
         return fn.gep(I8, block, padding + _HEADER), block.eq(0)
 
     def put_back(self) -> None:
         fn = self._fn
         put_back = fn.module.helper("tirc.put_back", VOID, [PTR, PTR], _put_back, "noinline optnone")
-        fn.call(put_back, self._shelf, fn.load(PTR, self._block))
+        fn.call(put_back, self._shelf, self._slot)

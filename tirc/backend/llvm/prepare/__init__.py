@@ -15,6 +15,7 @@ from tirc.arith import Facts
 from tirc.backend.llvm.prepare.kernels import rewrite, transposed_reads
 from tirc.backend.llvm.prepare.nest import Axis, Nest, nest_of
 from tirc.backend.llvm.prepare.rows import by_rows
+from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.unit import Options, Overlaps, is_parallel
 from tirc.ir import (
     FLOAT32,
@@ -47,7 +48,7 @@ def prepare(func: PrimFunc, overlaps: Overlaps, options: Options) -> PrimFunc:
         return func
     if any(isinstance(stmt, For) and stmt.kind is LoopKind.VECTORIZED for stmt in statements(func.body)):
         func = Vectorize(lanes=options.target.lanes(FLOAT32)).run(func, Context(options.strict_float))
-    finder = _Finder(dict(zip(func.buffers, overlaps, strict=True)), options)
+    finder = _Finder(Storages(func, overlaps), options)
     return replace(func, body=finder.finish(finder.parts(func.body, entry_facts(func))))
 
 
@@ -59,13 +60,9 @@ class _Found(NamedTuple):
 
 
 class _Finder:
-    def __init__(self, storages: dict[Buffer, Buffer | int | None], options: Options) -> None:
-        self._storages = storages
+    def __init__(self, storages: Storages, options: Options) -> None:
+        self._overlap = storages.overlap
         self._options = options
-
-    def _overlap(self, a: Buffer, b: Buffer) -> bool:
-        first, second = self._storages[a], self._storages[b]
-        return first is None or second is None or first == second
 
     def finish(self, parts: list[_Found]) -> Body:
         return tuple(
@@ -86,17 +83,9 @@ class _Finder:
         return parts
 
     def _statement(self, stmt: Stmt, facts: Facts) -> _Found:
-        match stmt:
-            case Alloc(buffer):
-                self._storages[buffer] = buffer
-            case View(buffer, Data() | AddressOf() | AccessPtr() as pointer):
-                self._storages[buffer] = self._storages[pointer.buffer]
-            case View(buffer):
-                self._storages[buffer] = None
-            case Store():
-                if rows := by_rows(stmt, facts, self._overlap):
-                    return _Found((rows,))
-                return _Found((stmt,), nest_of(stmt, facts, self._overlap))
+        if isinstance(stmt, Store):
+            rows = by_rows(stmt, facts, self._overlap)
+            return _Found((rows,)) if rows else _Found((stmt,), nest_of(stmt, facts, self._overlap))
         inner = [
             self.parts(body, facts_inside(facts, stmt, branch)) for branch, body in enumerate(stmt.bodies)
         ]

@@ -143,21 +143,21 @@ def _elementwise(nest: Nest, options: Options) -> Body | None:
         return None
     if any(abs(p.stride(vector)) > DENSE_STRIDE for name, p in nest.reads.items() if name not in turned):
         return None
-    width = min(natural_lanes(nest, options), vector.extent)
     if turned:
-        return _transposing(nest, Lanes(vector, width), turned, options)
+        return _transposing(nest, vector, turned, options)
 
     def tile(point: Point, sizes: Sizes) -> Body:
         lanes = Lanes(vector, sizes[vector.var])
         return (nest.store(nest.evaluate(nest.value, point, lanes, {}), point, lanes),)
 
-    return _loops(nest.axes, {vector.var: width}, {}, tile)
+    return _loops(nest.axes, {vector.var: min(natural_lanes(nest, options), vector.extent)}, {}, tile)
 
 
-def _transposing(nest: Nest, widest: Lanes, turned: Mapping[Var, Axis], options: Options) -> Body:
+def _transposing(nest: Nest, vector: Axis, turned: Mapping[Var, Axis], options: Options) -> Body:
     """In squares, which are read along one axis, turned in registers, and written along the other."""
-    vector, across = widest.axis, next(iter(turned.values()))
-    width = 1 << min(widest.width, across.extent, _MOST_TRANSPOSE).bit_length() - 1
+    across = next(iter(turned.values()))
+    in_line = options.target.caches.line // nest.value.dtype.bytes  # or each line would be fetched twice
+    width = 1 << min(in_line, vector.extent, across.extent, _MOST_TRANSPOSE).bit_length() - 1
     lanes, sizes = Lanes(vector, width), {vector.var: width, across.var: width}
     nest, rests = _whole_tiles(nest, nest.axes, sizes)
 
