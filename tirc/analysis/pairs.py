@@ -87,6 +87,15 @@ def _symbolic_radices(touches: list[Touch], dimension: int) -> list[Linear]:
 
 def separates(a: Touch, b: Touch, var: Var | None, outside: Collection[Var]) -> bool:
     """Whether `a` and `b` never meet, or only with the same `var`, when the `outside` variables agree."""
+    same = agreement(a, b, outside, var)
+    return same is None or var in same
+
+
+def agreement(a: Touch, b: Touch, outside: Collection[Var], var: Var | None = None) -> set[Atom] | None:
+    """Atoms that have one value in `a` and `b` wherever they meet, or None if they never do.
+
+    The search may end once it has found `var`.
+    """
     same: set[Atom] = set(outside)
 
     def is_same(atom: Atom, coefficient: int = 0) -> bool:
@@ -106,12 +115,12 @@ def separates(a: Touch, b: Touch, var: Var | None, outside: Collection[Var]) -> 
                 remainders += [atom] if isinstance(atom, Remainder) else []
                 progress = True
             elif (digits := _split_equation(a.facts, left, b.facts, right)) is None:
-                return True
+                return None
             else:
                 equations += digits
                 progress |= len(digits) > 1
         if var in same:
-            return True
+            break
         for digit in list(remainders):
             above = a.facts.divide(digit.dividend, digit.divisor)
             if (
@@ -121,7 +130,7 @@ def separates(a: Touch, b: Touch, var: Var | None, outside: Collection[Var]) -> 
                 remainders.remove(digit)
                 equations.append((digit.dividend, digit.dividend))
                 progress = True
-    return False
+    return same
 
 
 def _split_equation(a: Facts, left: Linear, b: Facts, right: Linear) -> list[tuple[Linear, Linear]] | None:

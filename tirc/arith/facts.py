@@ -110,6 +110,12 @@ class Facts(Algebra):
             new._wrapping = self._wrapping | {var}
         return new
 
+    def keeping(self, var: Var) -> Self:
+        """`var` stays in forms even if it has only one value."""
+        new = self._copy()
+        new._values = {**self._values, var: Linear.of(var)}
+        return new
+
     # Asking
 
     @property

@@ -82,7 +82,7 @@ class Job:
         if self._text and step.after is not step.before:
             old, self._text = self._text, str(step.after)
             if self._shown.diff:
-                stderr.show_diff(old, self._text, f"before {step.name}", f"after {step.name}")
+                stderr.show_diff(old, self._text, f"before {step.name}", f"after {step.title or step.name}")
         self._dump(step.name)
 
     def _dump(self, name: str) -> None:
@@ -102,6 +102,13 @@ def _clear_dumps(folder: str) -> None:
 
 
 func_option = click.option("--func", metavar="NAME", help="Take only this function and those that it calls.")
+schedule_option = click.option(
+    "-s",
+    "--schedule",
+    metavar="FILE",
+    callback=lambda context, option, file: None if file is None else read(file),
+    help="Apply the steps of this .sched file first.",
+)
 remarks_option = click.option("--remarks", is_flag=True, help="Say what was not done, and why.")
 output_option = click.option(
     "-o", "--output", metavar="FILE", default="-", help="Write here, and only on success."
@@ -132,6 +139,7 @@ def compiles(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(Job(options, shown), **values)
 
     return combine(
+        schedule_option,
         func_option,
         click.option(
             "--strict-float", is_flag=True, help="Never reorder a reduction or fuse its multiply-adds."

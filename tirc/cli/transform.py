@@ -13,6 +13,7 @@ from tirc.cli.compiling import (
     lowering_options,
     output_option,
     remarks_option,
+    schedule_option,
 )
 from tirc.driver.options import Options
 from tirc.driver.pipelines import PASSES, PIPELINES
@@ -58,16 +59,17 @@ def opt(job: Job, file: str, specs: tuple[str, ...], output: str) -> None:
 
 @command("tirc check kernels/*.tir", "tirc check --remarks gather.tir")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@schedule_option
 @func_option
 @remarks_option
-def check(files: tuple[str, ...], func: str | None, remarks: bool) -> bool:
+def check(files: tuple[str, ...], schedule: Source | None, func: str | None, remarks: bool) -> bool:
     """Check names, types, bounds and loop kinds.
 
     It prints nothing for a correct program.
     """
 
     def check_one(file: str) -> None:
-        job = Job(Options(func=func), Shown(remarks=remarks))
+        job = Job(Options(func=func, schedule=schedule), Shown(remarks=remarks))
         job.compilation.check(job.parse(file))
         job.finish()
 

@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, TypeAlias
 from tirc import syntax
 from tirc.driver.compilation import Compilation, Kernel
 from tirc.driver.options import Machine, OptionError, Options
-from tirc.errors import TircError
+from tirc.errors import Source, TircError
 from tirc.ir import Module
 
 if TYPE_CHECKING:
     from tirc.backend.shim import Libs
 
+#: A file's path, or its text.
+Text: TypeAlias = os.PathLike[str] | str
 #: A file's path, a program's text, or a parsed module.
-Program: TypeAlias = os.PathLike[str] | str | Module
+Program: TypeAlias = Text | Module
 
 
 def parse(source: Program) -> Module:
@@ -36,19 +38,21 @@ def parse(source: Program) -> Module:
 def lower(
     source: Program,
     *,
+    schedule: Text | None = None,
     func: str | None = None,
     opt: int = 1,
     strict_float: bool = False,
     unchecked: bool = False,
 ) -> Module:
     """Checks a program and lowers it to flat loops, as `tirc lower` does."""
-    compilation = _start(Options(func, opt, strict_float, unchecked))
+    compilation = _start(Options(func, opt, strict_float, unchecked), schedule)
     return compilation.lower(compilation.select(parse(source)))
 
 
 def compile(
     source: Program,
     *,
+    schedule: Text | None = None,
     func: str | None = None,
     opt: int = 2,
     threads: int | None = None,
@@ -60,6 +64,7 @@ def compile(
 ) -> Kernel:
     """Compiles a program's entry function. Call the result with its arguments, in parameter order.
 
+    schedule      steps to apply first: the Path of a .sched file, or its text
     func          the entry; by default `main`, or the only public function
     opt           0 only lowers; 1 and 2 also optimise
     threads       for parallel loops; by default, one for each core
@@ -73,13 +78,24 @@ def compile(
 
     if threads is not None and not (isinstance(threads, int) and threads >= 1):
         raise OptionError(f"threads cannot be {threads!r}", hint="give 1 or more, or None for every core")
-    compilation = _start(Options(func, opt, strict_float, unchecked))
+    compilation = _start(Options(func, opt, strict_float, unchecked), schedule)
     machine = Machine(target, threads, interpret)
     prepared = compilation.prepare(compilation.select(parse(source)), machine)
     return compilation.load(prepared, machine, Externs(libs))
 
 
-def _start(options: Options) -> Compilation:
+def _start(options: Options, schedule: Text | None) -> Compilation:
     if options.opt not in (0, 1, 2):
         raise OptionError(f"opt cannot be {options.opt!r}", hint="give 0, 1 or 2")
-    return Compilation(options)
+    return Compilation(options._replace(schedule=None if schedule is None else _read_schedule(schedule)))
+
+
+def _read_schedule(schedule: Text) -> Source:
+    if isinstance(schedule, os.PathLike):
+        return syntax.read_source(os.fspath(schedule))
+    if not isinstance(schedule, str):
+        hint = "give text or a Path; for a TVM schedule, give str(sch.trace)"
+        raise TircError(f"cannot read a schedule from a {type(schedule).__name__}", hint=hint)
+    if re.fullmatch(r"[^(\n]*\.(sched|py)", schedule):
+        raise TircError("a string is a schedule's text, not a file's name", hint=f"pass Path({schedule!r})")
+    return syntax.as_source(schedule, "<schedule>")

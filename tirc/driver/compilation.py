@@ -37,8 +37,8 @@ class Compilation:
         return _reachable(module, module.entry(self.options.func))
 
     def check(self, module: Module) -> Module:
-        """Refuses a wrong program, and gives back a right one as it is."""
-        return self._manager.apply("check", _check, module)
+        """Refuses a wrong program, and gives back a right one as the schedule, if any, leaves it."""
+        return self._scheduled(module, lambda it: self._manager.apply("check", _check, it))
 
     def transform(self, module: Module, passes: Sequence[Pass]) -> Module:
         """Applies passes of the user's choice. They may assume that their input was checked."""
@@ -46,7 +46,10 @@ class Compilation:
         return self._manager.run(self.check(module), passes)
 
     def lower(self, module: Module) -> Module:
-        return self._manager.run(module, self._until_stop(self._lowering(self.options.opt)))
+        if self._stops_in_schedule:
+            return self.check(module)
+        passes = self._until_stop(self._lowering(self.options.opt))
+        return self._scheduled(module, lambda it: self._manager.run(it, passes))
 
     def prepare(self, module: Module, machine: Machine) -> Module:
         """The program in the form that `machine` takes.
@@ -79,12 +82,26 @@ class Compilation:
             opt=self.options.opt,
         )
 
+    def _scheduled(self, module: Module, then: Callable[[Module], Module]) -> Module:
+        if self.options.schedule is None:
+            return then(module)
+        from tirc.driver.scheduling import apply_schedule
+
+        return apply_schedule(module, self.options, self._manager, then)
+
+    @property
+    def _stops_in_schedule(self) -> bool:
+        stop = self.options.stop_after or ""
+        return self.options.schedule is not None and stop.partition(":")[0] == "schedule"
+
     def _lowering(self, level: int) -> list[Pass]:
         return pipelines.lowering(level, checked=not self.options.unchecked)
 
     def _until_stop(self, passes: Sequence[Pass]) -> Sequence[Pass]:
         if self.options.stop_after is None:
             return passes
+        if self._stops_in_schedule:
+            return ()
         from tirc.driver.specs import up_to
 
         return up_to(passes, self.options.stop_after)

@@ -21,6 +21,8 @@ class Step(NamedTuple):
     before: Module
     after: Module
     seconds: float
+    #: What a diff calls it, if that is more than its name.
+    title: str | None = None
 
 
 Observer = Callable[[Step], None]
@@ -46,7 +48,9 @@ class PassManager:
         except Exception as bug:
             bug.add_note(f"while running {name}")
             raise
-        step = Step(name, module, result, perf_counter() - start)
+        self.report(Step(name, module, result, perf_counter() - start))
+        return result
+
+    def report(self, step: Step) -> None:
         for observe in self._observers:
             observe(step)
-        return result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tirc.errors import TircError
+from tirc.errors import Source, TircError
 
 
 class OptionError(TircError):
@@ -17,6 +17,7 @@ class Options(NamedTuple):
     strict_float: bool = False
     unchecked: bool = False
     stop_after: str | None = None
+    schedule: Source | None = None
 
 
 class Machine(NamedTuple):

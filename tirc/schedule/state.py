@@ -6,16 +6,16 @@ and then assigns `sch.func`. If it raises, the schedule is as it was.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import wraps
-from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Concatenate, Final, NamedTuple, ParamSpec, TypeVar
 
 from tirc.analysis.access import Accesses, accesses_of
 from tirc.errors import Diagnostic, Span, TircError
-from tirc.ir import Block, For, Module, PrimFunc, Stmt, Var
+from tirc.ir import Block, For, Init, Match, Module, PrimFunc, Stmt, Var
 from tirc.ir.rewrite import deep
-from tirc.ir.walk import expressions, is_effect
+from tirc.ir.walk import expressions, is_effect, statements
 from tirc.schedule.tree import Cursor, cursors
 
 _P = ParamSpec("_P")
@@ -41,7 +41,7 @@ class BlockRef:
         return BlockRef(block.identity, block.name)
 
 
-ROOT = BlockRef(None, "root")
+ROOT: Final = BlockRef(None, "root")
 
 
 class Applied(NamedTuple):
@@ -56,8 +56,12 @@ class Applied(NamedTuple):
 class Schedule:
     def __init__(self, module: Module, func: str | None = None, *, strict_float: bool = False) -> None:
         self._module = module
-        #: The function that steps work on.
-        self.func: PrimFunc = module.entry(func)
+        self._default = func
+        #: The function that steps work on. A root block that only annotates is kept apart, as `root`.
+        self.func: PrimFunc
+        self.root: Block | None
+        self._stored: tuple[PrimFunc, Block | None]  # what `_module` has of the two
+        self._take(module.entry(func))
         self.strict_float = strict_float
         self.trace: list[Applied] = []
         self.remarks: list[Diagnostic] = []
@@ -66,14 +70,46 @@ class Schedule:
 
     @property
     def module(self) -> Module:
-        functions = tuple(self.func if it.name == self.func.name else it for it in self._module.functions)
-        if functions != self._module.functions:
+        if self._stored != (self.func, self.root):
+            self._stored = func, root = self.func, self.root
+            func = func if root is None else replace(func, body=(replace(root, body=func.body),))
+            functions = tuple(func if it.name == func.name else it for it in self._module.functions)
             self._module = replace(self._module, functions=functions)
         return self._module
 
     def focus(self, name: str) -> None:
         """Makes the function `name` the one that steps work on."""
-        self.func = self.module.entry(name)
+        self._default = name
+        self.visit(name)
+
+    def visit(self, name: str | None) -> None:
+        """Works on the function `name` until the end of this step. None is the entry."""
+        if name != self.func.name:
+            self._take(self.module.entry(name))
+
+    def _take(self, func: PrimFunc) -> None:
+        match func.body:
+            case [Block("root", (), body, None, None | (), None | ()) as root] if not any(
+                isinstance(stmt, Match | Init) for stmt in body
+            ):
+                self._stored = replace(func, body=body), root
+            case _:
+                self._stored = func, None
+        self.func, self.root = self._stored
+
+    def _follow(self, arguments: Iterable[object]) -> None:
+        """Turns to the function that a step's loops and blocks are in."""
+        if len(self._module.functions) == 1:
+            return
+        keys = set(_keys(arguments))
+        names = [
+            func.name
+            for func in self.module.functions
+            if any(isinstance(it, For | Block) and _key(it) in keys for it in statements(func.body))
+        ]
+        if len(names) > 1:
+            raise TircError(f"one step cannot work on both {names[0]} and {names[1]}")
+        self.visit(names[0] if names else self._default)
 
     def remark(self, span: Span | None, message: str) -> None:
         self.remarks.append(Diagnostic("remark", message, span))
@@ -138,18 +174,28 @@ def _key(stmt: Stmt) -> object:
     return stmt.var if isinstance(stmt, For) else stmt.identity
 
 
+def _keys(values: Iterable[object]) -> Iterator[object]:
+    for value in values:
+        if isinstance(value, list | tuple):
+            yield from _keys(value)
+        elif isinstance(value, LoopRef | BlockRef):
+            yield value.var if isinstance(value, LoopRef) else value.identity
+
+
 def step(function: Callable[Concatenate[Schedule, _P], _R]) -> Callable[Concatenate[Schedule, _P], _R]:
     """Makes `function` a step: all or nothing, and recorded unless another step called it."""
 
     @wraps(function)
     def apply(sch: Schedule, /, *args: _P.args, **keywords: _P.kwargs) -> _R:
-        module, func = sch._module, sch.func
+        if not sch._depth:
+            sch._follow((*args, *keywords.values()))
+        before = sch._module, sch.func, sch.root, sch._stored
         sch._depth += 1
         try:
             with deep:
                 result = function(sch, *args, **keywords)
         except TircError:
-            sch._module, sch.func = module, func
+            sch._module, sch.func, sch.root, sch._stored = before
             raise
         finally:
             sch._depth -= 1

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from tirc.analysis.scope import entry_facts, facts_after, facts_inside
 from tirc.arith import Facts
-from tirc.ir import Assert, Block, Body, For, Let, Match, PrimFunc, Stmt
+from tirc.ir import Assert, Block, Body, For, Init, Let, Match, PrimFunc, Stmt
 from tirc.ir.rewrite import with_bodies
 
 _S_co = TypeVar("_S_co", bound=Stmt, covariant=True)
@@ -20,7 +20,7 @@ class Cursor(Generic[_S_co]):
     It belongs to one version of the function. After an edit, look the statement up again.
     """
 
-    __slots__ = ("branch", "func", "parent", "position", "stmt")
+    __slots__ = ("_facts", "branch", "func", "parent", "position", "stmt")
 
     def __init__(self, func: PrimFunc, stmt: _S_co, parent: Cursor[Stmt] | None, branch: int, position: int):
         self.func = func
@@ -28,6 +28,7 @@ class Cursor(Generic[_S_co]):
         self.parent = parent
         self.branch = branch
         self.position = position
+        self._facts: Facts | None = None
 
     @property
     def siblings(self) -> Body:
@@ -54,10 +55,15 @@ class Cursor(Generic[_S_co]):
     @property
     def facts(self) -> Facts:
         """What is known just before the statement, apart from anything about memory."""
+        if self._facts is None:
+            self._facts = self._gather_facts()
+        return self._facts
+
+    def _gather_facts(self) -> Facts:
         if (parent := self.parent) is None:
             facts = entry_facts(self.func)
         else:
-            block = parent.scope
+            block = parent.scope if isinstance(parent.stmt, Init) else None
             facts = facts_inside(parent.facts, parent.stmt, self.branch, block.stmt if block else None)
         for earlier in self.siblings[: self.position]:
             if isinstance(earlier, Let | Assert | Match):

@@ -1,0 +1,121 @@
+"""Reductions: stores such as `B[i] = B[i] + x`, and when their order does not matter.
+
+Integer, logical, min and max updates give one result in any order. Float sums and products do not,
+and are reordered only under the licence of a declared reduce axis.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from typing import Final, NamedTuple
+
+from tirc.analysis.access import Access
+from tirc.arith import Linear
+from tirc.ir import Binary, Block, Call, Callee, Cast, Const, DType, Expr, Load, Op, Store, Var
+from tirc.ir.build import binary, broadcast, cast
+from tirc.ir.walk import has_effects, subexprs
+
+#: These commute with wrapping, so an integer may be widened on the way.
+_WRAPPING: Final = frozenset({"+", "*", "&", "|", "^"})
+_COMBINERS: Final = _WRAPPING | {"min", "max", "and", "or"}
+
+
+class Update(NamedTuple):
+    """A store of `held op operand` to the place that `held` loads, up to bracketing."""
+
+    op: Op
+    operand: Expr
+    held: Load
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether such updates give the same result in any order."""
+        return not self.held.dtype.is_float or self.op in ("min", "max")
+
+
+def update_of(store: Store) -> Update | None:
+    """`store` as a commutative and associative update. Its operand may still read the same buffer."""
+    value, target = store.value, Load(store.buffer, store.indices)
+    if store.mask is not None or value.dtype.lanes > 1 or has_effects(*store.exprs):
+        return None
+    held: Expr = target
+    if isinstance(value, Cast) and _widens(target.dtype, value.value.dtype):
+        value = value.value
+        held = Cast(value.dtype, target)
+    if isinstance(value, Call) and (value.callee, value.name) == (Callee.INTRINSIC, "fma"):
+        value = Binary("+", value.args[2], Binary("*", value.args[0], value.args[1]))
+    if not isinstance(value, Binary):
+        return None
+    op: Op = "+" if value.op == "-" else value.op
+    if op not in (_COMBINERS if held is target else _WRAPPING) or (value.dtype.is_bool and op in "+*"):
+        return None
+    terms = _terms(value, op)
+    own = [position for position, (term, _) in enumerate(terms) if term == held]
+    if len(own) != 1 or terms[own[0]][1]:
+        return None
+    found = terms.pop(own[0])[0]
+    load = found if held is target else found.args[0]
+    assert isinstance(load, Load)
+    parts = [binary("-", identity(op, term.dtype), term) if minus else term for term, minus in terms]
+    return Update(op, cast(reduce(lambda a, b: binary(op, a, b), parts), target.dtype), load)
+
+
+def _widens(narrow: DType, wide: DType) -> bool:
+    return narrow.bits <= wide.bits and (
+        (narrow.is_int and wide.is_int) or (narrow.is_float and wide.is_float)
+    )
+
+
+def _terms(value: Expr, op: Op) -> list[tuple[Expr, bool]]:
+    """The operands of `a op b op ...`, each with whether it is subtracted."""
+    terms, stack = [], [(value, False)]
+    while stack:
+        expr, minus = stack.pop()
+        if isinstance(expr, Binary) and (expr.op == op or (expr.op, op) == ("-", "+")):
+            stack += (expr.b, minus != (expr.op == "-")), (expr.a, minus)
+        else:
+            terms.append((expr, minus))
+    return terms
+
+
+def identity(op: Op, dtype: DType) -> Expr:
+    """The `e` for which `e op x` is `x`, bit for bit."""
+    scalar = dtype.scalar
+    value: int | float
+    if scalar.is_float:
+        value = {"+": -0.0, "*": 1.0, "min": math.inf, "max": -math.inf}[op]
+    else:
+        low, high = scalar.limits
+        value = {"*": 1, "and": 1, "&": scalar.wrap(-1), "min": high, "max": low}.get(op, 0)
+    return broadcast(Const(value, scalar), dtype.lanes)
+
+
+def update_at(access: Access) -> Update | None:
+    """The update of which `access` is the store, or the load of what is held."""
+    store = access.site.stmt
+    update = update_of(store) if isinstance(store, Store) else None
+    if update is None or update.held in subexprs(update.operand):
+        return None
+    return update if access.node is store or access.node is update.held else None
+
+
+class Licence(NamedTuple):
+    """Two instances of a float update may swap if they differ only in `loops`, and agree on `fixed`."""
+
+    loops: frozenset[Var]
+    fixed: tuple[Linear, ...]
+
+
+def licence(access: Access) -> Licence:
+    """What the reduce axes around `access` allow, or the marks that stand for them once blocks are gone."""
+    loops = {loop.var for loop in access.loops if loop.reduces}
+    fixed = []
+    for block in access.site.path:
+        for axis in block.axes if isinstance(block, Block) else ():
+            form = access.facts.index(axis.var)
+            if axis.kind == "reduce":
+                loops |= form.vars
+            else:
+                fixed.append(form)
+    return Licence(frozenset(loops), tuple(fixed))
