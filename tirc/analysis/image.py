@@ -1,0 +1,185 @@
+"""Exactly which points some indices reach as their loops run, as a condition on the point.
+
+A tiled or fused nest with guards at its edges reaches a box of combs, which needs no isl. For anything
+else isl eliminates the loop variables, and its answer is turned back into a formula.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from tirc.analysis.access import Access
+from tirc.analysis.dependence import in_order
+from tirc.analysis.footprint import Comb, is_plain, merged, progressions
+from tirc.analysis.pairs import Touch, align
+from tirc.arith import ZERO, Facts, Formula, Linear, Test
+from tirc.arith.linear import Atom, Remainder, forms_in, junction, vars_of
+from tirc.arith.ranges import long_division
+from tirc.arith.sets import Instance, System, proves, solve
+from tirc.ir import Var
+
+if TYPE_CHECKING:
+    import islpy
+
+
+def image(
+    source: Touch,
+    point: Touch,
+    fixed: frozenset[Var],
+    related: Callable[[Instance, Instance], str] | None = None,
+) -> Formula | None:
+    """That an instance of `source` has the indices of `point`, and the same `fixed` variables.
+
+    The formula is in the variables of `point`, and None if the exact one is not known. The guards of
+    `source` are taken to decide whether it is reached; its `doubts` are the caller's concern.
+    """
+    formula = _box(source, point, fixed) if related is None else None
+    if formula is None:
+        formula = _eliminated(source, point, fixed, related)
+    return None if formula is None else point.facts.reduce(formula)
+
+
+def covers(write: Access, read: Access, outer: Facts, *, in_time: bool = False) -> bool:
+    """Whether `write` surely stores to all that `read` touches, during one visit to the place of `outer`.
+
+    With `in_time`, each element must be stored before it is read.
+    """
+    if not write.definite or write.facts.doubts > outer.doubts:
+        return False
+    source, point = align((write, read))
+    reached = image(
+        source, point, outer.scope, (lambda a, b: in_order(write, a, read, b)) if in_time else None
+    )
+    return reached is not None and proves(point.facts, reached)
+
+
+# Boxes
+
+
+def _box(source: Touch, point: Touch, fixed: frozenset[Var]) -> Formula | None:
+    facts = source.facts
+    running = {var: domain for var, domain in facts.domains.items() if var not in fixed and domain.full}
+    moving = [_moving(index, fixed) for index in source.indices]
+    if not (
+        all(map(is_plain, source.indices))
+        and all((it.low.vars | it.high.vars) <= fixed for it in running.values())
+        and _are_independent([atom for part in moving for atom in part.terms], list(running), facts)
+    ):
+        return None
+    tests: list[Formula] = [Test(domain.high - domain.low) for domain in running.values()]
+    for index, value in zip(source.indices, point.indices, strict=True):
+        base, digits = progressions(index, facts, fixed)
+        joined, exact = merged(digits, facts)
+        if not exact:
+            return None
+        tests.append(Comb(base, joined).holds(value, point.facts))
+    idle = [var for var in running if not any(var in part.vars for part in moving)]
+    for guard in facts.guards:
+        if all(form.vars <= fixed and not form.volatile for form in forms_in(guard)):
+            tests.append(guard)
+        elif not isinstance(guard, Test) or guard.form.volatile:
+            return None
+        elif test := _at_first(guard, idle, facts, fixed) or _on_point(guard, source, point, fixed):
+            tests.append(test)
+        else:
+            return None
+    return junction("and", tests)
+
+
+def _moving(form: Linear, fixed: frozenset[Var]) -> Linear:
+    return form.split(lambda atom, _: not vars_of(atom) <= fixed)[0]
+
+
+def _at_first(guard: Test, idle: list[Var], facts: Facts, fixed: frozenset[Var]) -> Test | None:
+    """A guard on loops that no index mentions, where their least values satisfy it if any do."""
+    moving = _moving(guard.form, fixed)
+    if not all(isinstance(it, Var) and it in idle and facts.domains[it].step > 0 for it in moving.terms):
+        return None
+    lows = (facts.domains[var].low * moving.terms[var] for var in idle if var in moving.terms)
+    first = guard.form - moving + Linear.sum(lows)
+    is_best = max(moving.terms.values()) < 0 if guard.op == ">=" else guard.op == "==" and first == ZERO
+    return Test(first, guard.op) if is_best else None
+
+
+def _on_point(guard: Test, source: Touch, point: Touch, fixed: frozenset[Var]) -> Test | None:
+    """A guard that moves just as one index does, as a guard on the point."""
+    moving = _moving(guard.form, fixed)
+    for index, value in zip(source.indices, point.indices, strict=True):
+        for sign in (1, -1):
+            if moving * sign == _moving(index, fixed):
+                return Test(guard.form + (value - index) * sign, guard.op)
+    return None
+
+
+def _are_independent(atoms: list[Atom], running: list[Var], facts: Facts) -> bool:
+    """Whether the atoms take every combination of values: each is a loop, or a digit of a fused one."""
+    left = set(atoms)
+    if len(left) < len(atoms):
+        return False
+    for var in running:
+        low, high, step, _, _ = facts.domains[var]
+        form, extent = Linear.of(var), high + 1
+        while form.atom not in left and low == ZERO and step == 1:
+            digit = next((it for it in left if isinstance(it, Remainder) and it.dividend == form), None)
+            if digit is None:
+                break
+            divisor = digit.divisor
+            extent, rest = long_division(extent, divisor) if divisor.terms else facts.divmod(extent, divisor)
+            if rest != ZERO or not divisor.vars.isdisjoint(running):
+                return False
+            left.remove(digit)
+            form = facts.divide(form, divisor)
+        left -= {form.atom}
+    return not left
+
+
+# Everything else
+
+
+def _eliminated(
+    source: Touch, point: Touch, fixed: frozenset[Var], related: Callable[[Instance, Instance], str] | None
+) -> Formula | None:
+    system, context = System(fixed), System()
+    here = system.instance(point.facts)
+    values = [here.form(index) for index in point.indices]
+    context.constraints = list(system.constraints)
+    system.exact = True  # what is inexact about the point stays in the formula, under its own name
+    there = system.instance(source.facts)
+    for index, value in zip(source.indices, values, strict=True):
+        system.require(f"{there.form(index)} = {value}")
+    if related is not None:
+        system.require(related(there, here))
+    if not system.exact:
+        return None
+    context.unknowns = names = list(here.names.values())
+    forms = [Linear.of(atom) for atom in here.names]
+
+    def formula() -> Formula:
+        points = system.to_set(names).compute_divs().gist(context.to_set()).coalesce().compute_divs()
+        pieces = [
+            [
+                Test(_affine(it.get_aff(), forms, point.facts), "==" if it.is_equality() else ">=")
+                for it in piece.get_constraints()
+            ]
+            for piece in points.get_basic_sets()
+        ]
+        return junction("or", [junction("and", tests) for tests in pieces])
+
+    return solve(formula)
+
+
+def _affine(affine: islpy.Aff, forms: Sequence[Linear], facts: Facts) -> Linear:
+    """The floor of a rational expression of isl's, whose dimensions stand for `forms`."""
+    from islpy import dim_type
+
+    denominator = affine.get_denominator_val()
+    whole = affine.scale_val(denominator)
+    total = Linear(int(whole.get_constant_val().to_str()))
+    for kind in (dim_type.in_, dim_type.div):
+        for position in range(whole.dim(kind)):
+            if weight := int(whole.get_coefficient_val(kind, position).to_str()):
+                is_floor = kind == dim_type.div
+                term = _affine(whole.get_div(position), forms, facts) if is_floor else forms[position]
+                total += term * weight
+    return facts.divide(total, int(denominator.to_str()))

@@ -1,0 +1,385 @@
+"""Do away with a block of one store: move its value to its readers, or the store to its producer.
+
+    B[i] = A[i] * 2
+    C[i] = B[i] + 1        ->        C[i] = A[i] * 2 + 1
+
+A stored value already has its buffer's type, so it keeps the store's rounding wherever it goes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Final
+
+from tirc.analysis.access import Access
+from tirc.analysis.dependence import find_dependence, runs_first
+from tirc.analysis.image import covers
+from tirc.analysis.pairs import Touch
+from tirc.arith import Test, to_condition
+from tirc.arith.linear import junction
+from tirc.errors import Diagnostic, TircError, note
+from tirc.ir import (
+    Alloc,
+    Block,
+    Buffer,
+    BufferUse,
+    Evaluate,
+    Expr,
+    For,
+    If,
+    Let,
+    Load,
+    PrimFunc,
+    Stmt,
+    Store,
+    Var,
+    While,
+)
+from tirc.ir.build import TRUE, all_of
+from tirc.ir.rewrite import Rewriter, map_statements
+from tirc.ir.walk import size, subexprs, variables
+from tirc.schedule.elements import Inverse
+from tirc.schedule.instances import Instances, acts, inside
+from tirc.schedule.inverse import put
+from tirc.schedule.motion import (
+    Move,
+    Moved,
+    accesses_near,
+    clashes,
+    explain,
+    is_plain_temporary,
+    names_in,
+    overlap,
+    stranded,
+    without,
+)
+from tirc.schedule.splicing import Instantiation, Splicer
+from tirc.schedule.state import BlockRef, Schedule, step
+from tirc.schedule.tree import Cursor
+
+#: Each inlining can multiply a program's size, so one that would write more nodes than this is refused.
+_MAX_NODES: Final = 1_000_000
+
+
+@step
+def compute_inline(sch: Schedule, block: BlockRef | str) -> None:
+    """Puts the block's value in place of each load that would get it, and removes the block."""
+    producer = _Producer(sch, sch.block(block))
+    buffer = producer.store.buffer
+    others = [it for it in producer.accesses.of[buffer] if it is not producer.write]
+    reads = [read for read in others if not read.writes and producer.reaches(read)]
+    if not reads:
+        raise _refusal(producer.block, f"nothing reads what it writes to {buffer.name}")
+    _require_small(producer.block, producer.store.value, len(reads))
+    for read in reads:
+        producer.require_same_inputs(read)
+    func = replace(sch.func, body=without(producer.block, sch.func.body))
+    by_load = {(read.site.stmt, id(read.node)): read for read in reads}
+
+    def value(stmt: Stmt, old: Load, new: Load) -> Expr:
+        read = by_load.get((stmt, id(old)))
+        return new if read is None else producer.instance(read, new.indices).expr(producer.store.value)
+
+    sch.func = _Inliner(func, buffer, value, is_dead=len(reads) == len(others)).func(func)
+
+
+@step
+def reverse_compute_inline(sch: Schedule, block: BlockRef | str) -> None:
+    """Makes the block's store right where the element that it reads is produced, and removes the block."""
+    cursor = sch.block(block)
+    store = _only_store(cursor.stmt)
+    source, producer = _last_producer(sch, cursor)
+    move = Move(sch, cursor, sch.block(BlockRef.of(producer)))
+    write = next(it for it in move.accesses.of[source.storage] if it.node is source.node)
+    made = write.site.stmt
+    assert isinstance(made, Store)
+    indices, guard = _instance_for(move, write, made)
+
+    def with_consumer(*stmts: Stmt) -> Block:
+        return replace(
+            producer, body=map_statements(producer.body, lambda it: stmts if it is made else (it,))
+        )
+
+    # As for reverse_compute_at, except that the producer may store an element again: the last store counts.
+    axes = tuple(axis._replace(value=indices[axis.var]) for axis in move.block.axes)
+    moved = Moved(move, with_consumer(made, replace(move.block, axes=axes, where=guard)))
+    is_plain = all(move.old.free) and not move.old.unrepeatable
+    moved.require_order((a, b) for a, b in moved.reversals() if a.writes or not (is_plain and b.node is made))
+    if notes := move.old.missing_from(moved.instances):
+        raise _refusal(
+            move.block, f"block {producer.name} does not produce what all its instances read", notes
+        )
+    move.require_slices_in_order(move.old)
+    move.require_slices_in_order(moved.instances)
+    moved.require_claims()
+
+    users = move.accesses.of[made.buffer]
+    is_dead = (
+        is_plain_temporary(move.accesses, made.buffer)
+        and all(it is write or (inside(move.block, it) and not it.writes) for it in users)
+        and not any(map(acts, subexprs(made.value)))
+    )
+    _require_small(move.block, made.value, len(users) - 1)
+    instance = Instantiation(indices, move.old.values.facts, write.facts)
+    place = instance.expr(Load(store.buffer, store.indices))
+    fused: Stmt = replace(store, indices=place.args, value=instance.expr(store.value))
+    if guard is not None and is_dead and producer.body == (made,):
+        result = replace(with_consumer(fused), where=all_of([producer.where or TRUE, guard]))
+    else:
+        result = with_consumer(
+            *(() if is_dead else (made,)), fused if guard is None else If(guard, (fused,), (), store.span)
+        )
+    func = move.finish(move.changes(result))
+
+    def value(stmt: Stmt, old: Load, new: Load) -> Expr:
+        return made.value if is_dead else new
+
+    sch.func = _Inliner(func, made.buffer, value, is_dead=is_dead).func(func)
+
+
+def _refusal(block: Block, why: str, notes: Iterable[Diagnostic] = (), hint: str | None = None) -> TircError:
+    return TircError(f"block {block.name} cannot be inlined: {why}", notes=notes, hint=hint)
+
+
+def _only_store(block: Block) -> Store:
+    """The block's one store, with the lets before it put in."""
+    hint = "use compute_at or reverse_compute_at instead"
+    if block.init is not None:
+        raise _refusal(block, "it is a reduction", [note("its init is here", block.init.span)], hint)
+    lets = Rewriter()
+    for stmt in block.body:
+        if call := next(filter(acts, subexprs(*stmt.exprs)), None):
+            raise _refusal(
+                block, "it makes a call", [note("this does more than compute a value", call.span)], hint
+            )
+        if isinstance(stmt, Let):
+            lets.values[stmt.var] = value = lets.expr(stmt.value)
+            _require_small(block, value, 1)
+        elif stmt is not block.body[-1]:
+            break
+        elif isinstance(store := lets.header(stmt), Store) and _stores_element(store):
+            return store
+    culprit = next((it for it in block.body if not isinstance(it, Let)), block)
+    raise _refusal(
+        block, "its body is not one store of one element", [note("it has this", culprit.span)], hint
+    )
+
+
+def _stores_element(store: Store) -> bool:
+    return store.mask is None and store.value.dtype is store.buffer.dtype
+
+
+def _require_small(block: Block, value: Expr, copies: int) -> None:
+    if size(value) * copies > _MAX_NODES:
+        raise _refusal(
+            block, f"that would write out more than {_MAX_NODES:,} operations", hint="use compute_at"
+        )
+
+
+class _Inliner(Splicer):
+    """Replaces loads of `buffer`, and drops it if it is dead then."""
+
+    def __init__(
+        self, func: PrimFunc, buffer: Buffer, value: Callable[[Stmt, Load, Load], Expr], *, is_dead: bool
+    ) -> None:
+        super().__init__(func, [buffer])
+        self._buffer, self._value, self._is_dead = buffer, value, is_dead
+        self._current: Stmt
+
+    def stmt(self, stmt: Stmt) -> Iterable[Stmt]:
+        self._current = stmt
+        is_dropped = self._is_dead and isinstance(stmt, Alloc) and stmt.buffer is self._buffer
+        return () if is_dropped else super().stmt(stmt)
+
+    def use(self, old: BufferUse, new: BufferUse) -> Expr:
+        if old.buffer is self._buffer and isinstance(old, Load) and isinstance(new, Load):
+            return self._value(self._current, old, new)
+        return new
+
+
+class _Producer:
+    """A block that stores one value, and the loads that may take the value in its place."""
+
+    def __init__(self, sch: Schedule, cursor: Cursor[Block]) -> None:
+        self.cursor, self.block, self.store = cursor, cursor.stmt, _only_store(cursor.stmt)
+        self.accesses = accesses = accesses_near(sch, cursor)
+        *self._inputs, self.write = (it for it in accesses.all if inside(self.block, it) and it.definite)
+        buffer = self.store.buffer
+        if buffer not in accesses.declarations:
+            hint = "to merge it into its producer, use reverse_compute_inline"
+            raise _refusal(
+                self.block, f"it writes {buffer.name}, which is a result of the function", hint=hint
+            )
+        if not is_plain_temporary(accesses, buffer):
+            site = accesses.mentions.get(buffer, [accesses.declarations[buffer]])[0]
+            notes = [note("this takes a window on it, or its address", site.stmt.span)]
+            raise _refusal(self.block, f"{buffer.name} must stay in memory", notes, "use compute_at instead")
+        if own := next((it for it in self._inputs if it.storage is buffer), None):
+            raise _refusal(
+                self.block, f"it reads {buffer.name}, which it writes", [note("here", own.node.span)]
+            )
+
+    def _top(self, access: Access) -> tuple[Cursor[Stmt], Stmt]:
+        """The outermost statements around the block and around `access` that differ."""
+        way = (*access.site.path, access.site.stmt)
+        return next(
+            (mine, other)
+            for mine, other in zip(self.cursor.path, way, strict=False)
+            if mine.stmt is not other
+        )
+
+    def reaches(self, read: Access) -> bool:
+        """Whether `read` always gets a value of the block's. It is False if it never does."""
+        write, name = self.write, self.store.buffer.name
+        top, other = self._top(read)
+        outer, follows = top.facts, other in top.siblings[top.position :]
+        rivals = [
+            it
+            for it in self.accesses.of[write.storage]
+            if follows and it.writes and it is not write and self._is_under(it, top.siblings[top.position :])
+        ]
+        for rival in rivals:
+            if overlap(write, rival, outer.scope) and (found := overlap(rival, read, outer.scope)):
+                between = top.siblings[top.position + 1 : top.siblings.index(other)]
+                if any(self._is_under(it, between) and covers(it, read, outer) for it in rivals):
+                    return False
+                raise _refusal(
+                    self.block, f"another statement writes {name} before it is read", explain(found)
+                )
+        if follows and (covers(write, read, outer) or covers(write, _in_bounds(read), outer)):
+            if not _is_element(read):
+                notes = [note("this load is a vector", read.node.span)]
+                raise _refusal(self.block, f"{name} is not read one element at a time", notes)
+            return True
+        if not (runs_first(write, read) or any(isinstance(it.stmt, For | While) for it in top.path[:-1])):
+            return False
+        if find_dependence(write, read, outer.sizes, lambda a, b: "true") is None:
+            return False
+        notes = [
+            note(f"this may read elements of {name} that the block has not just written", read.node.span)
+        ]
+        raise _refusal(self.block, "a load gets its value only some of the time", notes)
+
+    @staticmethod
+    def _is_under(access: Access, stmts: Sequence[Stmt]) -> bool:
+        return any(it in stmts for it in (*access.site.path, access.site.stmt))
+
+    def require_same_inputs(self, read: Access) -> None:
+        """Refuses unless the block's value can be computed at `read`, from memory that has not changed."""
+        assert isinstance(read.node, Load)
+        top, _ = self._top(read)
+        instance = self.instance(read, read.node.indices)
+        value = instance.expr(self.store.value)
+        if notes := stranded(names_in((Evaluate(value),)), self.cursor, len(top.path) - 1):
+            raise _refusal(
+                self.block, "its value is made of a name that is not in scope where it is read", notes
+            )
+        if read.site.barriers != self.write.site.barriers and any(it.thread for it in read.loops):
+            raise _refusal(
+                self.block, "a barrier stands between it and a load", [note("here", read.node.span)]
+            )
+        later = top.siblings[top.position :]
+        storages = {it.storage for it in self._inputs}
+        writes = [
+            it for one in storages for it in self.accesses.of[one] if it.writes and self._is_under(it, later)
+        ]
+        loads = (it for it in subexprs(value) if isinstance(it, Load)) if writes else ()
+        moved = [self._as_access(read, load) for load in loads]
+        neighbours = [it for it in writes if self._is_under(it, (top.stmt,))]
+        beyond = [it for it in writes if not self._is_under(it, (top.stmt,))]
+        for first, second in (*clashes(self._inputs, neighbours), *clashes(beyond, moved)):
+            if (found := overlap(first, second, top.facts.scope)) is not None:
+                why = f"{first.buffer.name} would be overwritten before it is read"
+                raise _refusal(self.block, why, explain(found))
+
+    def _as_access(self, read: Access, load: Load) -> Access:
+        """`load`, made in place of `read`."""
+        place, facts = self.accesses.places[load.buffer], read.facts
+        facts = facts.in_lanes(load.indices[-1].dtype.lanes if load.indices else 1)
+        indices = place.indices(map(facts.index, load.indices))
+        return read._replace(node=load, buffer=load.buffer, place=place, indices=indices, facts=facts)
+
+    def instance(self, read: Access, element: Sequence[Expr]) -> Instantiation:
+        """What makes the block's expressions those of the instance that stores `element`."""
+        direct = dict(zip(self.store.indices, element, strict=True))
+        used = [it.var for it in self.block.axes if it.var in self._mentioned]
+        indices: Mapping[Var, Expr | None] = {var: direct.get(var) for var in used}
+        if None in indices.values():
+            instances = Instances(self.cursor, self._top(read)[0])
+            write = next(it for it in instances.accesses if it.writes)
+            indices = Inverse(instances, Touch(write.facts, write.indices)).expressions(element)
+        for var in used:
+            if indices[var] is None:
+                notes = [note(f"the element does not tell what {var.name} was", self.store.span)]
+                raise _refusal(self.block, "several of its instances may store to one element", notes)
+        found = {var: index for var in used if (index := indices[var]) is not None}
+        return Instantiation(found, self.write.facts, read.facts)
+
+    @cached_property
+    def _mentioned(self) -> dict[Var, None]:
+        return variables(self.store.value)
+
+
+def _is_element(read: Access) -> bool:
+    load = read.node
+    return isinstance(load, Load) and load.mask is None and load.dtype is load.buffer.dtype
+
+
+def _in_bounds(read: Access) -> Access:
+    """`read`, known to stay inside its buffer, since the program fails if it does not."""
+    facts = read.facts
+    ends = zip(read.indices, map(facts.index, read.place.frame.shape), strict=True)
+    tests = [Test(form) for index, extent in ends for form in (index, extent - index - 1)]
+    return read._replace(facts=facts.given(junction("and", tests)))
+
+
+def _last_producer(sch: Schedule, cursor: Cursor[Block]) -> tuple[Access, Block]:
+    """The last store before the block to anything that it reads, and the block that makes it."""
+    accesses, consumer = accesses_near(sch, cursor), cursor.stmt
+    reads = [it for it in accesses.all if inside(consumer, it) and not it.writes]
+    earlier = [b for a, b in clashes(reads, accesses.all) if runs_first(b, a) and not inside(consumer, b)]
+    if not earlier:
+        raise _refusal(
+            consumer,
+            "no block produces what it reads",
+            hint="to merge it into its consumers, use compute_inline",
+        )
+    write = max(earlier, key=lambda it: it.site.order)
+    producer = next((it for it in write.site.path[::-1] if isinstance(it, Block)), None)
+    name, where = write.buffer.name, [note("it is written here", write.node.span)]
+    if producer is None or not isinstance(write.node, Store) or not _stores_element(write.node):
+        raise _refusal(
+            consumer, f"{name} is not produced by a block that stores one element at a time", where
+        )
+    if any(it is not write and it.storage is write.storage and inside(producer, it) for it in accesses.all):
+        why = f"{name} is not complete when block {producer.name} stores it"
+        raise _refusal(consumer, why, where, "use reverse_compute_at instead")
+    return write, producer
+
+
+def _instance_for(move: Move, write: Access, made: Store) -> tuple[dict[Var, Expr], Expr | None]:
+    """The axes of the consumer's instance that reads what `made` stores, and the condition that one does."""
+    block, name, facts = move.block, made.buffer.name, write.facts
+    hint = "use reverse_compute_at instead"
+    first, *others = (it for it in move.old.accesses if it.storage is write.storage and not it.writes)
+    for read in (first, *others):
+        if read.buffer is not made.buffer or read.indices != first.indices or not _is_element(read):
+            raise _refusal(
+                block, f"it reads more than one element of {name}", [note("here", read.node.span)], hint
+            )
+    solved = Inverse(move.old, Touch(move.old.facts, first.indices)).expressions(made.indices)
+    indices = {axis: index for axis, index in solved.items() if index is not None}
+    if unsolved := [axis.name for axis in solved if axis not in indices]:
+        notes = [note(f"the element does not tell what {unsolved[0]} is", first.node.span)]
+        raise _refusal(block, f"several of its instances may read one element of {name}", notes, hint)
+    values = tuple(facts.index(index) for index in indices.values())
+    axes = dict(zip(move.old.variables, values, strict=True))
+    misses = (
+        facts.recombine(put(a, axes, facts) - b) for a, b in zip(first.indices, write.indices, strict=True)
+    )
+    guard = facts.reduce(
+        junction("and", [move.old.includes(Touch(facts, values)), *(Test(it, "==") for it in misses)])
+    )
+    return indices, None if guard is True else to_condition(guard, facts)
