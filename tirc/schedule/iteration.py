@@ -16,7 +16,6 @@ from tirc.ir.build import all_of, cast, chain, int_value
 from tirc.ir.expr import DIVISIONS
 from tirc.ir.rewrite import Rewriter
 from tirc.ir.walk import statements, subexprs
-from tirc.schedule.nests import wrapped
 from tirc.schedule.tree import Cursor
 
 
@@ -114,7 +113,9 @@ def _both(new: Expr, old: Expr | None) -> Expr:
 
 def nest(loops: Sequence[For], body: Body) -> Stmt:
     """`body` inside `loops`, outermost first."""
-    return wrapped(replace(loops[-1], body=body), loops[:-1])
+    for loop in loops[::-1]:
+        body = (replace(loop, body=body),)
+    return body[0]
 
 
 def within(facts: Facts, loops: Iterable[For]) -> Facts:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from math import prod
 from typing import Final
 
@@ -114,7 +115,7 @@ def fuse(sch: Schedule, *loops: LoopRef, preserve_unit_iters: bool = True) -> Lo
     if not loops:
         raise TircError("fuse takes one or more loops")
     cursors = [sch.loop(loop) for loop in loops]
-    for outer, inner in zip(cursors, cursors[1:], strict=False):
+    for outer, inner in pairwise(cursors):
         if only(For, inner.path[:-1])[-1:] != [outer]:
             reason = f"loop {inner.stmt.var.name} is not the next loop inside {outer.stmt.var.name}"
             hint = "list neighbouring loops, outermost first; reorder makes loops neighbours"

@@ -158,7 +158,8 @@ def _require_order_kept(accesses: Accesses, merged: Sequence[For], written: Sequ
     outside = accesses.loop_sites[merged[0].var].facts.scope
     for earlier, later in combinations([_inside(accesses, body) for body in written], 2):
         for a, b in _conflicts(earlier, later):
-            same = agreement(*align((a, b)), outside)
+            left, right = align((a, b))
+            same = agreement(left, right, outside)
             if same is None or (runs_first(a, b) and all(loop.var in same for loop in merged)):
                 continue
             found = find_dependence(a, b, outside, lambda first, second: in_order(b, second, a, first))  # noqa: B023

@@ -28,7 +28,7 @@ Value: TypeAlias = (
 )
 Names: TypeAlias = Mapping[str, Value]
 
-#: The most items in a list, those of its own lists included, and the most nodes in an index.
+#: The most items in a list, counting those of its own lists and the nodes of its indices.
 MAX_ITEMS: Final = 10_000
 #: How deep an expression may be nested.
 MAX_DEPTH: Final = 200
@@ -192,8 +192,13 @@ class Evaluator(Literals):
         while pending:
             if (count := count + 1) > MAX_ITEMS:
                 raise self.error(f"this has more than {MAX_ITEMS:,} items, the most that a list may", node)
-            if isinstance(item := pending.pop(), list | dict | Expr):
-                pending += item.values() if isinstance(item, dict) else getattr(item, "args", item)
+            match item := pending.pop():
+                case list():
+                    pending += item
+                case dict():
+                    pending += item.values()
+                case Expr():
+                    pending += item.args
         return items
 
     def _operate(self, op: Op, a: Value, b: Value, node: Node) -> Value:
@@ -216,8 +221,8 @@ class Evaluator(Literals):
             raise self.error("this divides by zero", node)
         if left.dtype.is_float or right.dtype.is_float:
             return typed.binary(op, left, right, self.span(node))
-        if (x := int_value(left)) is not None and (y := int_value(right)) is not None:
-            return self._operate(op, x, y, node)
+        if None not in (int_value(left), int_value(right)):
+            return self._operate(op, int_value(left), int_value(right), node)
         return binary(op, a if type(a) is int else left, b if type(b) is int else right, self.span(node))
 
     def _subscript(self, items: list[Value], index: Node, names: Names) -> Value:
