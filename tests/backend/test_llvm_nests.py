@@ -197,3 +197,16 @@ def test_views_in_an_arena_are_told_apart_only_if_they_are(offset):
     func = tirc.parse(ARENA.format(offset)).entry()
     views = [stmt.buffer for stmt in func.body if isinstance(stmt, View)]
     assert Storages(func, (0, 1)).overlap(*views) == (offset < 64)
+
+
+@pytest.mark.parametrize(("kind", "rows"), [("parallel", 131), ("serial", 7)])
+def test_rows_of_a_stencil_share_their_terms(kind, rows):
+    terms = " + ".join(f"A[i + {y}, j + {x}] * A[i + {y}, j + {x}]" for y in range(3) for x in range(2))
+    text = f"""
+@T.prim_func
+def main(A: T.Buffer(({rows + 2}, 20), "float32"), B: T.Buffer(({rows}, 19), "float32")):
+    for i in T.{kind}({rows}):
+        for j in range(19):
+            B[i, j] = {terms} - B[i, j] * T.float32(i)
+"""
+    check(text, strict_float=True)

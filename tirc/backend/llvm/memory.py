@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from tirc.backend.llvm.emit import I1, VOID, Function, Type, Value, const_vector
-from tirc.backend.llvm.operators import every_lane
+from tirc.backend.llvm.operators import any_lane, every_lane
 from tirc.backend.llvm.target import Target
 
 #: Bytes that can be read past the end of a temporary.
@@ -87,6 +87,8 @@ class Access:
     def load(self, offset: Value, lanes: int = 1, mask: Value | None = None) -> Value:
         """Adjacent elements. Lanes that `mask` turns off are 0."""
         fn, memory = self._fn, self._memory
+        if mask is not None:  # even a lane that is off is very slow on a page that is not mapped
+            offset = fn.select(any_lane(mask), offset, 0)
         type, address = self._element.with_lanes(lanes), self._at(offset, mask is None)
         if mask is not None:
             return self._masked("load", type, address, mask)

@@ -2,7 +2,8 @@
 
 The program's loops decide what is in cache when. Inside a nest whose data fits the cache, the use of
 the registers is the back end's business: `nest` finds such nests, `tiles` chooses their register tiles,
-and `kernels` writes them out. `rows` keeps the vectors of fused loops contiguous.
+`sharing` those of stencils, and `kernels` writes them out.
+`rows` keeps the vectors of fused loops contiguous.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from tirc.arith import Facts
 from tirc.backend.llvm.prepare.kernels import rewrite, transposed_reads
 from tirc.backend.llvm.prepare.nest import Axis, Nest, nest_of
 from tirc.backend.llvm.prepare.rows import by_rows
+from tirc.backend.llvm.prepare.sharing import rows_together
 from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.unit import Options, Overlaps, is_parallel
 from tirc.ir import (
@@ -106,7 +108,10 @@ class _Finder:
         if (grown := nest.inside(axis, start)) is None:
             return None
         if axis.parallel:
-            return grown if extent >= _MANY_ITERATIONS and axis in transposed_reads(grown).values() else None
+            gains = axis in transposed_reads(grown).values() or (
+                len(nest.axes) == 1 and rows_together(grown, axis) > 1
+            )
+            return grown if gains and extent >= _MANY_ITERATIONS else None
         if not grown.reducing or (not nest.reducing and nest.footprint <= _SMALL_NEST):
             return grown
         return grown if grown.footprint <= self._options.target.caches.l2 // 2 else None

@@ -18,10 +18,12 @@ from functools import reduce
 from itertools import product
 from typing import Final, TypeAlias
 
+from tirc.analysis.reduction import identity
 from tirc.arith import ZERO, Linear
 from tirc.backend.llvm.dot import DOT
 from tirc.backend.llvm.memory import DENSE_STRIDE
 from tirc.backend.llvm.prepare.nest import Axis, Lanes, Nest, Place, Point
+from tirc.backend.llvm.prepare.sharing import rows_together
 from tirc.backend.llvm.prepare.tiles import Tile, choose_tile, narrow_factors, natural_lanes
 from tirc.backend.llvm.unit import Options
 from tirc.ir import (
@@ -35,13 +37,11 @@ from tirc.ir import (
     Call,
     Callee,
     Const,
-    DType,
     Expr,
     For,
     Let,
     Load,
     LoopKind,
-    Op,
     Ramp,
     Shuffle,
     Stmt,
@@ -146,11 +146,16 @@ def _elementwise(nest: Nest, options: Options) -> Body | None:
     if turned:
         return _transposing(nest, vector, turned, options)
 
+    widths = {vector.var: min(natural_lanes(nest, options), vector.extent)}
+    outer = nest.axes[-2:-1]
+    widths |= {axis.var: rows_together(nest, axis) for axis in outer}
+
     def tile(point: Point, sizes: Sizes) -> Body:
         lanes = Lanes(vector, sizes[vector.var])
-        return (nest.store(nest.evaluate(nest.value, point, lanes, {}), point, lanes),)
+        rows = [_shifted(point, {axis: row}) for axis in outer for row in range(sizes[axis.var])] or [point]
+        return tuple(nest.store(nest.evaluate(nest.value, at, lanes, {}), at, lanes) for at in rows)
 
-    return _loops(nest.axes, {vector.var: min(natural_lanes(nest, options), vector.extent)}, {}, tile)
+    return _loops(nest.axes, widths, {}, tile)
 
 
 def _transposing(nest: Nest, vector: Axis, turned: Mapping[Var, Axis], options: Options) -> Body:
@@ -233,12 +238,6 @@ def _pack(nest: Nest, name: Var, vector: Axis, options: Options, body: list[Stmt
     return replace(nest, reads={**nest.reads, name: packed})
 
 
-def _identity(op: Op, dtype: DType) -> Const:
-    low, high = (-math.inf, math.inf) if dtype.is_float else dtype.limits
-    zero, one = (-0.0, 1.0) if dtype.is_float else (0, 1)
-    return Const({"+": zero, "*": one, "min": high, "max": low}[op], dtype)
-
-
 class _Registers:
     """One tile. Accumulators that differ only along reducing axes hold parts of the same results."""
 
@@ -271,7 +270,7 @@ class _Registers:
             at = _shifted(origin, spatial)
             siblings = results.setdefault(tuple(spatial.values()), (at, lanes, []))[2]
             if nest.update and (siblings or self._across):
-                start: Expr = _identity(nest.update[0], buffer.dtype)
+                start: Expr = identity(nest.update[0], buffer.dtype)
             else:
                 start = nest.initial or nest.load(nest.place, at, lanes)
             before += Alloc(buffer), Store(buffer, held.indices, broadcast(start, width))

@@ -1,0 +1,45 @@
+"""How many neighbouring rows of a stencil to compute together.
+
+In `B[i, j] = f(A[i, j]) + f(A[i + 1, j])`, row i + 1 needs an `f` that row i has just computed. Side by
+side in one iteration the two are one expression, which LLVM computes once, and no result changes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Final
+
+from tirc.backend.llvm.prepare.nest import Axis, Nest, Place
+from tirc.ir import Expr
+
+_MOST_ROWS: Final = 6
+#: Rows are computed together if each then takes at most this part of its operations.
+_WORTH_IT: Final = 0.8
+#: No iteration grows past this many operations.
+_MAX_OPERATIONS: Final = 800
+
+
+def rows_together(nest: Nest, axis: Axis) -> int:
+    if nest.reducing or len({place.buffer for place in nest.reads.values()}) == len(nest.reads):
+        return 1
+    numbers: dict[Hashable, int] = {}  # equal for equal values
+
+    def count_with(row: int) -> int:
+        keys: dict[Expr, Hashable] = {axis.var: (axis.var, row)}
+        for name, place in ((nest.own, nest.place), *nest.reads.items()):
+            keys[name] = Place(place.buffer, place.offset + place.stride(axis) * row)
+        known: dict[Expr, int] = {}
+
+        def number(node: Expr) -> int:
+            if node not in known:
+                key = keys.get(node) or (type(node), node.dtype, node.key, *[number(a) for a in node.args])
+                known[node] = numbers.setdefault(key, len(numbers))
+            return known[node]
+
+        number(nest.value)
+        return len(numbers)
+
+    alone, rows, operations = count_with(0), 1, 0
+    while rows < min(_MOST_ROWS, axis.extent) and (more := count_with(rows)) <= _MAX_OPERATIONS:
+        rows, operations = rows + 1, more
+    return rows if operations <= _WORTH_IT * alone * rows else 1
