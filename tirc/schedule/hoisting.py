@@ -48,13 +48,14 @@ def _dependences(
         if found := find_dependence(early, late, outside, ordered):
             yield found
     # Threads take turns at a barrier, so the order of the loops does not say which of them is first.
+    left, right = align((early, late))
     owned = {loop.var for loop in accesses.owners(late.storage)}
     for position, loop in enumerate(loops):
         if not is_thread(loop) or loop.var not in accesses.synchronized or loop.var in owned:
             continue
         scope = accesses.loop_sites[loop.var].facts.scope
         interleave = early.site.barriers != late.site.barriers or position < depth
-        may_meet = interleave and not separates(*align((early, late)), loop.var, scope)
+        may_meet = interleave and not separates(left, right, loop.var, scope)
         if may_meet and (found := find_dependence(early, late, scope, partial(_differ, loop.var))):
             yield found
 
