@@ -168,6 +168,7 @@ class Accesses:
         self.all: list[Access] = []
         self.of: dict[Buffer, list[Access]] = {}  # by storage
         self.places: dict[Buffer, Place] = {}
+        self.sites: list[Site] = []  # of every statement; `order` counts them from 1
         #: The declaration of each buffer but the parameters, and each loop by its variable.
         self.declarations: dict[Buffer, Site] = {}
         self.loop_sites: dict[Var, Site] = {}
@@ -231,6 +232,7 @@ class Accesses:
         for stmt in body:
             self._order += 1
             site = Site(stmt, path, loops, facts, self._order, self._barriers)
+            self.sites.append(site)
             self._visit_header(site)
             block = path[-1] if path and isinstance(path[-1], Block) else None
             for branch, inner in enumerate(stmt.bodies):

@@ -53,6 +53,14 @@ class Comb(NamedTuple):
             value += digit * stride
         return value + position * (self.digits[-1].stride if self.digits else 1)
 
+    def position(self, value: Linear, facts: Facts) -> Linear:
+        """The number of `value`, which is one of the comb's."""
+        rest, number = facts.recombine(value - self.base), ZERO
+        for stride, extent in self.digits[::-1]:
+            digit, rest = (rest, ZERO) if stride == 1 else facts.divmod(rest, stride)
+            number = number * extent + digit
+        return facts.recombine(number)
+
     def holds(self, value: Linear, facts: Facts) -> Formula:
         """That `value` is one of the comb's."""
         rest = facts.recombine(value - self.base)

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from tirc.analysis.access import Access
 from tirc.analysis.dependence import in_order
-from tirc.analysis.footprint import Comb, is_plain, merged, progressions
+from tirc.analysis.footprint import Comb, Digit, is_plain, merged, progressions
 from tirc.analysis.pairs import Touch, align
 from tirc.arith import ZERO, Facts, Formula, Linear, Test
-from tirc.arith.linear import Atom, Remainder, forms_in, junction, vars_of
+from tirc.arith.linear import Atom, Remainder, factors_of, forms_in, junction, vars_of
 from tirc.arith.ranges import long_division
 from tirc.arith.sets import Instance, System, proves, solve
 from tirc.ir import Var
@@ -34,7 +34,7 @@ def image(
     The formula is in the variables of `point`, and None if the exact one is not known. The guards of
     `source` are taken to decide whether it is reached; its `doubts` are the caller's concern.
     """
-    formula = _box(source, point, fixed) if related is None else None
+    formula = box_image(source, point, fixed) if related is None else None
     if formula is None:
         formula = _eliminated(source, point, fixed, related)
     return None if formula is None else point.facts.reduce(formula)
@@ -57,23 +57,24 @@ def covers(write: Access, read: Access, outer: Facts, *, in_time: bool = False) 
 # Boxes
 
 
-def _box(source: Touch, point: Touch, fixed: frozenset[Var]) -> Formula | None:
+def box_image(source: Touch, point: Touch, fixed: frozenset[Var]) -> Formula | None:
+    """The `image` where it needs no isl, and otherwise None."""
     facts = source.facts
     running = {var: domain for var, domain in facts.domains.items() if var not in fixed and domain.full}
     moving = [_moving(index, fixed) for index in source.indices]
     if not (
         all(map(is_plain, source.indices))
         and all((it.low.vars | it.high.vars) <= fixed for it in running.values())
-        and _are_independent([atom for part in moving for atom in part.terms], list(running), facts)
+        and _are_independent(
+            [_runner(it, fixed) for part in moving for it in part.terms], list(running), facts
+        )
     ):
         return None
     tests: list[Formula] = [Test(domain.high - domain.low) for domain in running.values()]
     for index, value in zip(source.indices, point.indices, strict=True):
-        base, digits = progressions(index, facts, fixed)
-        joined, exact = merged(digits, facts)
-        if not exact:
+        if (comb := _exact_comb(index, facts, fixed)) is None:
             return None
-        tests.append(Comb(base, joined).holds(value, point.facts))
+        tests.append(comb.holds(value, point.facts))
     idle = [var for var in running if not any(var in part.vars for part in moving)]
     for guard in facts.guards:
         if all(form.vars <= fixed and not form.volatile for form in forms_in(guard)):
@@ -89,6 +90,32 @@ def _box(source: Touch, point: Touch, fixed: frozenset[Var]) -> Formula | None:
 
 def _moving(form: Linear, fixed: frozenset[Var]) -> Linear:
     return form.split(lambda atom, _: not vars_of(atom) <= fixed)[0]
+
+
+def _runner(atom: Atom, fixed: frozenset[Var]) -> Atom:
+    """The one factor of `atom` that moves, or `atom` itself."""
+    moving = [factor for factor in factors_of(atom) if not vars_of(factor) <= fixed]
+    return moving[0] if len(moving) == 1 else atom
+
+
+def _exact_comb(index: Linear, facts: Facts, fixed: frozenset[Var]) -> Comb | None:
+    """The values of `index`, whose terms are independent. A symbolic stride must leave no gap."""
+    scaled, rest = index.split(lambda atom, _: _runner(atom, fixed) is not atom)
+    base, digits = progressions(rest, facts, fixed)
+    joined, exact = merged(digits, facts)
+    comb = Comb(base, joined)
+    runners = [_runner(atom, fixed) for atom in scaled.terms]
+    while exact and runners:
+        runner = next((it for it in runners if scaled.factor(it)[0] == comb.count), None)
+        if runner is None or comb.last - comb.base + 1 != comb.count:
+            return None
+        first, (digit,) = progressions(Linear.of(runner), facts, fixed)
+        comb, exact = (
+            Comb(comb.base + first * comb.count, (Digit(1, comb.count * digit.extent),)),
+            digit.stride == 1,
+        )
+        runners.remove(runner)
+    return comb if exact else None
 
 
 def _at_first(guard: Test, idle: list[Var], facts: Facts, fixed: frozenset[Var]) -> Test | None:

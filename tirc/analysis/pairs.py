@@ -57,7 +57,7 @@ def _is_one_to_one(frame: Buffer, storage: Buffer) -> bool:
 def _recover_dimensions(touches: list[Touch]) -> list[Touch]:
     """Turns `i * n + j` back into `(i, j)` where every access has `0 <= j < n`."""
     for dimension in range(len(touches[0].indices)):
-        for radix in _symbolic_radices(touches, dimension):
+        for radix in symbolic_radices(touches, dimension):
             digits = [facts.divmod(indices[dimension], radix) for facts, indices in touches]
             if not any(
                 isinstance(a, Division) and a.divisor == radix for _, low in digits for a in low.terms
@@ -69,7 +69,7 @@ def _recover_dimensions(touches: list[Touch]) -> list[Touch]:
     return touches
 
 
-def _symbolic_radices(touches: list[Touch], dimension: int) -> list[Linear]:
+def symbolic_radices(touches: list[Touch], dimension: int) -> list[Linear]:
     """The polynomials in sizes by which a dimension's index multiplies something that varies."""
     radices: dict[Linear, None] = {}
     for facts, indices in touches:
