@@ -17,11 +17,13 @@ class Context:
 
     strict_float: bool = False
     remarks: list[Diagnostic] = field(default_factory=list)
+    _made: set[Diagnostic] = field(default_factory=set, init=False)
 
-    def remark(self, span: Span | None, message: str, *notes: Diagnostic) -> None:
+    def remark(self, span: Span | None, message: str, *notes: Diagnostic, hint: str | None = None) -> None:
         """Records what was not done, and why."""
-        remark = Diagnostic("remark", message, span, notes)
-        if remark not in self.remarks:
+        remark = Diagnostic("remark", message, span, notes, hint)
+        if remark not in self._made:
+            self._made.add(remark)
             self.remarks.append(remark)
 
 
