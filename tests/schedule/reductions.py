@@ -42,7 +42,7 @@ def _tiled(rng, name, extent):
     return [(f"{name}0", outer), (f"{name}1", f"{factor}")], index, [f"{index} < {extent}"]
 
 
-def random_reduction(seed):
+def random_reduction(seed, updates=UPDATES, inits=INITS):
     """The text of a program with a block "C", its sizes, and the number of that block's loops."""
     rng = random.Random(seed)
     extents = [rng.choice([1, 3, 4]), rng.choice([2, 3]), rng.choice([0, 1, 3, 5, 6, "n"])]
@@ -61,11 +61,11 @@ def random_reduction(seed):
     block = [f"v{name} = T.axis.{kind}({extent}, {part[1]})" for name, kind, extent, part in kinds]
     in_where = rng.random() < 0.8
     block += [f"T.where({' and '.join(guards)})"] if guards and in_where else []
-    if rng.random() < 0.85:
-        block += ["with T.init():", f"    C[vi, vj] = {rng.choice(INITS)}"]
+    if rng.random() < 0.85 and inits:
+        block += ["with T.init():", f"    C[vi, vj] = {rng.choice(inits)}"]
     term = rng.choice(["A[vi, vk]", "(A[vi, vk] * B[vk, vj])", "(A[vk, vj] + vk)", "B[vi, 1]"])
     term = "C[vi, 0]" if rng.random() < 0.05 else term
-    block += rng.choice(UPDATES).format(c="C[vi, vj]", x=term).splitlines()
+    block += rng.choice(updates).format(c="C[vi, vj]", x=term).splitlines()
     lines = ['with T.sblock("C"):', *_indented(block)]
     if guards and not in_where:
         lines = [f"if {' and '.join(guards)}:", *_indented(lines)]

@@ -205,3 +205,18 @@ def test_random_blocks_keep_their_values():
         images = random.Random(seed).choice(maps)
         accepted += accepts(text, f'sch.transform_block_layout("C", lambda i, j, k: ({images}))', sizes)
     assert accepted >= 30
+
+
+def test_random_paddings_keep_their_values():
+    conditions = ["1 <= vi and vk < 3", "vj < 1 or vk == 2", "1 <= vk and vk <= vi + vj", "vi > 5"]
+    updates = [
+        f"C[vi * 2 + vj % 2, vk] = T.if_then_else({condition}, {branches})"
+        for condition in conditions
+        for branches in ("{x}, 9", "vj, {x}")
+    ]
+    accepted = 0
+    for seed in range(60):
+        text, sizes, loops = random_reduction(seed, updates, ())
+        loop = f'sch.get_loops("C")[{random.Random(seed).randrange(loops)}]'
+        accepted += accepts(text, f'sch.decompose_padding("C", {loop})', sizes)
+    assert accepted >= 25

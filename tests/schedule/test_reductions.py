@@ -201,3 +201,43 @@ def test_random_reductions_keep_their_values(step, share):
         loop = f'sch.get_loops("C")[{random.Random(seed).randrange(loops)}]'
         accepted += accepts(text, f"sch.{step.format(loop)}", sizes)
     assert accepted >= 80 * share
+
+
+def test_a_blockized_reduction_decomposes_and_factors():
+    tile = SPLIT + "outer = sch.blockize(ki)\n"
+    assert "T.init" not in str(scheduled(fold(), tile + "sch.decompose_reduction(outer, i)"))
+    assert "fold_rf" in str(scheduled(fold(), tile + "sch.rfactor(ki, 0)"))
+
+
+def test_an_init_takes_its_window_along():
+    program = """
+@T.prim_func
+def main(X: T.Buffer((4, 6), "int32"), Y: T.Buffer((4, 2), "int32")):
+    for i, k in T.grid(4, 6):
+        with T.sblock("fold"):
+            vi, vk = T.axis.remap("SR", [i, k])
+            W = T.match_buffer(Y[vi, 0:2], (2,), "int32")
+            with T.init():
+                for x in range(2):
+                    W[x] = x
+            W[vk % 2] += X[vi, vk]
+"""
+    assert str(scheduled(program, LOOPS + 'sch.decompose_reduction("fold", i)')).count("match_buffer") == 2
+
+
+def test_an_init_does_not_pass_what_another_thread_reads_before_a_barrier():
+    program = """
+@T.prim_func
+def main(X: T.Buffer((4, 6), "int32"), Y: T.Buffer((4,), "int32"), Z: T.Buffer((4, 6), "int32")):
+    for t in T.thread_binding(4, thread="threadIdx.x"):
+        for k in range(6):
+            Z[t, k] = Y[(t + 1) % 4]
+            T.tvm_storage_sync("shared")
+            with T.sblock("fold"):
+                vi, vk = T.axis.remap("SR", [t, k])
+                with T.init():
+                    Y[vi] = 0
+                Y[vi] += X[vi, vk]
+            T.tvm_storage_sync("shared")
+"""
+    assert "cannot move" in refusal(program, LOOPS + 'sch.decompose_reduction("fold", k)')

@@ -94,7 +94,8 @@ def _span(blocks: Sequence[Cursor[Block]]) -> list[Cursor[Stmt]]:
     ]
     strays += [block.stmt for block in blocks if only(Block, block.path[depth:-1])]
     if strays:
-        notes = [note("this breaks the run", strays[0].span)]
+        stray = f"block {strays[0].name}" if isinstance(strays[0], Block) else "this statement"
+        notes = [note(f"{stray} is in the way", strays[0].span)]
         raise TircError("the blocks must follow one another, with nothing else among them", notes=notes)
     return tops
 
@@ -110,7 +111,7 @@ def _can_lift_init(sch: Schedule, top: Cursor[Stmt], block: Cursor[Block]) -> bo
 
 def _lift_init(sch: Schedule, outer: BlockRef, inner: BlockRef) -> None:
     cursor = sch.block(inner)
-    nest = init_nest(Descent(cursor.path[len(sch.block(outer).path)], cursor), object())
+    nest = init_nest(Descent(cursor.path[len(sch.block(outer).path)], cursor), object(), attrs=())
     sch.func = cursor.replaced([without_init(cursor.stmt, cursor.facts)])
     around = sch.block(outer)
     sch.func = around.replaced([replace(around.stmt, body=(Init((nest,), nest.span), *around.stmt.body))])

@@ -18,7 +18,7 @@ from tirc.analysis.dependence import Dependence, by_storage, carried_by
 from tirc.analysis.signature import refreshed, signature
 from tirc.arith import Facts, to_expr
 from tirc.errors import TircError, note
-from tirc.ir import Alloc, Block, Expr, For, Init, Stmt, Var
+from tirc.ir import Alloc, Attrs, Block, Expr, For, Init, Stmt, Var
 from tirc.ir.build import binary, cast
 from tirc.ir.walk import statements, variables
 from tirc.schedule.descent import Descent, copy_of, needed, runs
@@ -48,7 +48,7 @@ def decompose_reduction(sch: Schedule, block: BlockRef | str, loop: LoopRef) -> 
             hint="decompose at a loop further in",
         )
     identity = object()
-    nest = init_nest(descent, identity)
+    nest = init_nest(descent, identity, attrs=old.attrs)
     sch.func = cursor.replaced([replace(without_init(old, cursor.facts), name=f"{old.name}_update")])
     top = sch.block(BlockRef.of(old)).path[len(descent.top.path) - 1]
     sch.func = top.replaced([nest, top.stmt])
@@ -58,7 +58,7 @@ def decompose_reduction(sch: Schedule, block: BlockRef | str, loop: LoopRef) -> 
 def restarting_loop(descent: Descent, accesses: Accesses) -> For | None:
     """The innermost loop of which two iterations initialise the same element."""
     writes = [it for it in _of_init(descent, accesses) if it.writes]
-    pinned = _first_iteration(descent)
+    pinned = first_iteration(descent)
     for loop in descent.loops[::-1]:
         if loop.var not in pinned:
             for group in by_storage(writes).values():
@@ -79,7 +79,7 @@ def init_obstacle(descent: Descent, accesses: Accesses) -> Dependence | None:
     own = {id(it) for it in init}
     moved = [it for it in inside if it.site.stmt in copied]
     staying = [it for it in inside if id(it) not in own]
-    pinned = _first_iteration(descent)
+    pinned = first_iteration(descent)
     moved = [_pinned(it, pinned) if id(it) in own else it for it in moved]
     return overtaken(accesses, moved, staying, descent.top)
 
@@ -110,8 +110,8 @@ def init_body(block: Block) -> tuple[Stmt, ...]:
     return (*declarations, *block.init.body)
 
 
-def _first_iteration(descent: Descent) -> dict[Var, Expr]:
-    """The loops of which the init runs in only one iteration and which it can do without, with that."""
+def first_iteration(descent: Descent) -> dict[Var, Expr]:
+    """For each loop that the init can do without, the one value that its variable has there."""
     block, facts, inliner = descent.block.stmt, descent.facts, descent.inliner()
     reduce = [axis for axis in block.axes if axis.kind == "reduce" and axis.value.exact and axis.start.exact]
     images = [facts.index(inliner.expr(axis.value)) for axis in reduce]
@@ -134,9 +134,9 @@ def _first_iteration(descent: Descent) -> dict[Var, Expr]:
     return pinned
 
 
-def init_nest(descent: Descent, identity: object) -> Stmt:
+def init_nest(descent: Descent, identity: object, *, attrs: Attrs) -> Stmt:
     """The nest that runs the block's init, and nothing else, in the iterations where it runs now."""
-    block, pinned = descent.block.stmt, _first_iteration(descent)
+    block, pinned = descent.block.stmt, first_iteration(descent)
     guards: list[Expr] = []
     for loop in descent.loops:
         if (value := pinned.get(loop.var)) is loop.start:
@@ -150,7 +150,9 @@ def init_nest(descent: Descent, identity: object) -> Stmt:
     if block.reads is not None and block.writes is not None:
         init = replace(init, reads=block.writes + block.reads)
     starts = {axis.var: cast(axis.start, axis.var.dtype) for axis in reduce}
-    return descent.nest(replace(copy_of(init, starts), identity=identity), guards, pinned, "_init")
+    return descent.nest(
+        replace(copy_of(init, starts), identity=identity, attrs=attrs), guards, pinned, "_init"
+    )
 
 
 def without_init(block: Block, facts: Facts) -> Block:

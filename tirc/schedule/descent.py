@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tirc.analysis.access import Access, Accesses
-from tirc.analysis.scope import facts_inside, may_jump
+from tirc.analysis.scope import may_jump
 from tirc.analysis.signature import refreshed
 from tirc.arith import Facts
 from tirc.arith.simplify import simplify_index
@@ -33,7 +33,8 @@ from tirc.ir import (
 from tirc.ir.build import binary, chain, negate
 from tirc.ir.rewrite import Rewriter, clone
 from tirc.ir.walk import declared, has_effects, statements, subexprs, variables
-from tirc.schedule.grids import guard, wrapped
+from tirc.schedule.grids import guard
+from tirc.schedule.iteration import nest, within
 from tirc.schedule.tree import Cursor, only
 
 
@@ -80,10 +81,12 @@ class Descent:
     @property
     def facts(self) -> Facts:
         """What is known inside all the loops, whatever the guards say."""
-        facts = self.top.facts
-        for loop in self.loops:
-            facts = facts_inside(facts, self.inliner().header(loop))
-        return facts
+        return within(self.top.facts, map(self.inlined, self.loops))
+
+    def inlined(self, loop: For, values: Mapping[Var, Expr] | None = None) -> For:
+        """`loop` with the `inliner` applied to its bounds."""
+        start, stop = self.inliner(values).exprs(loop.exprs)
+        return replace(loop, start=start, stop=stop)
 
     def inliner(self, values: Mapping[Var, Expr] | None = None) -> Rewriter:
         """Puts in `values`, and the values of the lets on the way."""
@@ -120,16 +123,15 @@ class Descent:
         The loops get variables of their own, named with `suffix`, or with None keep the ones they have.
         """
         values: dict[Var, Expr] = {}
-        loops, facts = [], self.top.facts
+        loops: list[For] = []
         for loop in self.loops:
             var = loop.var
             if var in pinned:
                 values[var] = self.inliner(values).expr(pinned[var])
                 continue
             values[var] = new = var if suffix is None else Var(var.name + suffix, var.dtype, var.span)
-            loops.append(self.inliner(values).header(replace(loop, var=new)))
-            facts = facts_inside(facts, loops[-1])
-        rewriter = self.inliner(values)
+            loops.append(self.inlined(replace(loop, var=new), values))
+        facts, rewriter = within(self.top.facts, loops), self.inliner(values)
 
         def moved(expr: Expr) -> Expr:
             new = rewriter.expr(expr)
@@ -140,7 +142,7 @@ class Descent:
         assert isinstance(rewritten, Block)
         axes = tuple(axis._replace(value=it.value) for axis, it in zip(rewritten.axes, axes, strict=True))
         where = guard(map(moved, guards), facts)
-        return wrapped(refreshed(replace(rewritten, axes=axes, where=where), facts), loops)
+        return nest(loops, (refreshed(replace(rewritten, axes=axes, where=where), facts),))
 
 
 def copy_of(block: Block, values: Mapping[Var, Expr] | None = None) -> Block:

@@ -38,7 +38,8 @@ from tirc.ir.rewrite import Rewriter
 from tirc.ir.walk import expressions, has_effects, subexprs, variables
 from tirc.schedule.block_layout import own_loops
 from tirc.schedule.descent import Descent
-from tirc.schedule.grids import Grid, allocate, wrapped
+from tirc.schedule.grids import Grid, allocate
+from tirc.schedule.iteration import nest
 from tirc.schedule.state import BlockRef, Schedule, step
 from tirc.schedule.tree import Cursor
 
@@ -75,14 +76,16 @@ def pad_einsum(sch: Schedule, block: BlockRef | str, padding: Sequence[int]) -> 
     loops = [replace(loop, stop=stops.get(loop.var, loop.stop)) for loop in descent.loops]
     before, after = einsum.copies_in(), einsum.copies_out()
     depth = len(descent.top.path) - 1
-    sch.func = descent.top.replaced([*before, wrapped(einsum.padded(), loops), *after])
+    sch.func = descent.top.replaced([*before, nest(loops, (einsum.padded(),)), *after])
     top = sch.block(BlockRef.of(old)).path[depth]
     first = Cursor(sch.func, top.siblings[descent.top.position], top.parent, top.branch, descent.top.position)
     sch.func = allocate(first, list(dict.fromkeys(copy.buffer for copy in einsum.copies.values())))
 
 
 def _refusal(block: Block, reason: str, span: Span | None) -> TircError:
-    return TircError(f"block {block.name} is not an einsum that can be padded", notes=[note(reason, span)])
+    return TircError(
+        f"block {block.name} is not an einsum that can be padded", notes=[note(reason, span or block.span)]
+    )
 
 
 def _own_nest(descent: Descent) -> Descent:

@@ -12,16 +12,10 @@ from tirc.arith.simplify import simplify_index
 from tirc.errors import Span
 from tirc.ir import Alloc, Axis, Block, Body, Buffer, Expr, For, Load, Match, PrimFunc, Stmt, Store, Var, View
 from tirc.ir.build import TRUE, all_of, integer
-from tirc.ir.rewrite import keep, substitute, update, with_bodies
+from tirc.ir.rewrite import keep, substitute, update
 from tirc.ir.walk import variables
+from tirc.schedule.iteration import nest
 from tirc.schedule.tree import Cursor
-
-
-def wrapped(stmt: Stmt, around: Sequence[Stmt]) -> Stmt:
-    """`stmt` as the body of each of `around`, which are given outermost first."""
-    for outer in around[::-1]:
-        stmt = with_bodies(outer, [(stmt,)])
-    return stmt
 
 
 def guard(conditions: Iterable[Expr], facts: Facts) -> Expr | None:
@@ -59,7 +53,7 @@ class Grid:
             facts = facts_inside(facts, loops[-1])
         values = {axis.var: axis.value for axis in self.axes}
         where = guard((substitute(condition, values) for condition in conditions), facts)
-        return wrapped(tidied(replace(block, axes=tuple(self.axes), where=where), facts), loops)
+        return nest(loops, (tidied(replace(block, axes=tuple(self.axes), where=where), facts),))
 
 
 def tidied(block: Block, facts: Facts) -> Block:

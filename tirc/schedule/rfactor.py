@@ -22,7 +22,7 @@ from tirc.analysis.access import Access, Accesses
 from tirc.analysis.dependence import by_storage, carried_by
 from tirc.analysis.scope import init_condition
 from tirc.analysis.signature import refreshed
-from tirc.arith import ZERO, Facts, Linear, to_expr
+from tirc.arith import ZERO, to_expr
 from tirc.arith.sets import proves
 from tirc.arith.simplify import simplify_index, simplify_value
 from tirc.errors import Diagnostic, TircError, note
@@ -37,6 +37,8 @@ from tirc.ir import (
     If,
     Init,
     Load,
+    Range,
+    Region,
     Select,
     Stmt,
     Store,
@@ -46,9 +48,10 @@ from tirc.ir.build import binary, cast, chain, int_value, integer
 from tirc.ir.rewrite import Rewriter, clone, substitute
 from tirc.ir.walk import variables
 from tirc.schedule.combiner import Selection, Updates, assign, combiner_of
-from tirc.schedule.decompose import init_body
+from tirc.schedule.decompose import first_iteration, init_body
 from tirc.schedule.descent import Descent, copy_of, runs
 from tirc.schedule.grids import allocate, guard
+from tirc.schedule.iteration import trip_count
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 from tirc.schedule.tree import Cursor, only
 
@@ -120,7 +123,7 @@ class _Factoring:
         indices = [inliner.expr(index) for target in combiner.targets for index in target.indices]
         self.indices = [substitute(index, self.bindings) for index in indices]
         self.placing = variables(*self.indices)
-        self.counts = {loop.var: _count(inliner.header(loop), facts) for loop in descent.loops}
+        self.counts = {loop.var: trip_count(descent.inlined(loop), facts) for loop in descent.loops}
         self.reducing = [loop for loop in descent.loops if loop is factor or self._reduces(loop)]
         self.starts = {loop.var: inliner.expr(loop.start) for loop in self.reducing}
         self.others = {var: start for var, start in self.starts.items() if var is not factor.var}
@@ -180,9 +183,10 @@ class _Factoring:
         when = self.facts.assume(substitute(init_condition(self.block), self.bindings))
         for condition in self.guards:
             when = when.assume(condition)
+        pinned = first_iteration(self.descent)
         for loop in self.reducing:
             ahead = binary("<=" if loop.step > 0 else ">=", loop.var, self.starts[loop.var])
-            if not proves(when, when.formula(ahead)):
+            if pinned.get(loop.var) is not loop.start and not proves(when, when.formula(ahead)):
                 reason = f"the init may run after the first iteration of loop {loop.var.name}"
                 raise self._refusal([note(reason, init.span)])
         accumulators = {accesses.places[target.buffer].storage for target in self.combiner.targets}
@@ -233,6 +237,8 @@ class _Factoring:
             template,
             axes=(group._replace(kind="reduce"), *kept),
             body=(Init(init, block.span), *body) if init else body,
+            reads=tuple(map(_element, partials)),
+            writes=tuple(map(_element, targets)),
         )
         merging = descent.nest(merger, guards, self.others, None)
 
@@ -293,8 +299,9 @@ class _Factoring:
         }
         body = tuple(stmt for stmt in block.body if not isinstance(stmt, Init))
         if isinstance(combiner, Selection) and combiner.is_ordered:
-            position: Expr = integer(0, INT64)
-            for var in loops:
+            outermost, *inner = loops
+            position = cast(axes[outermost].var, INT64)
+            for var in inner:
                 position = binary("+", binary("*", position, axes[var].stop), axes[var].var)
             takes = combiner.takes(targets[combiner.best])
             body = (assign(targets[-1], Select(takes, position, targets[-1], "Select")), *body)
@@ -321,16 +328,13 @@ class _Factoring:
         return body if (when := guard(firsts, self.facts)) is None else (If(when, body, (), self.block.span),)
 
 
-def _count(loop: Stmt, facts: Facts) -> Linear:
-    """The number of iterations, if there are any."""
-    assert isinstance(loop, For)
-    room = (facts.index(loop.stop) - facts.index(loop.start)) * (1 if loop.step > 0 else -1)
-    return facts.divide(room + abs(loop.step) - 1, abs(loop.step))
-
-
 def _iteration(loop: For, number: Expr) -> Expr:
     scaled = number if loop.step == 1 else binary("*", number, loop.step)
     return scaled if int_value(loop.start) == 0 else binary("+", loop.start, scaled)
+
+
+def _element(load: Load) -> Region:
+    return Region(load.buffer, tuple(map(Range, load.indices)))
 
 
 def _partial(target: Load, group: Axis, factor_axis: int) -> Load:
