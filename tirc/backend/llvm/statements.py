@@ -80,8 +80,8 @@ class Statements(Calls):
         self._loops: list[_Loop] = []
         #: The positions in `_loops` of the loops with which a variable may change.
         self._varies: dict[Var, frozenset[int]] = {}
-        #: How many loops lie around the declaration of each storage, by its tag.
-        self._born: dict[str, int] = {}
+        #: How many loops lie around the declaration of each storage, by its tag, and of each seated buffer.
+        self._born: dict[str | Buffer, int] = {}
 
     def function(self, func: PrimFunc, overlaps: Overlaps) -> Symbol:
         return define_function(self.unit, func, overlaps)
@@ -180,6 +180,9 @@ class Statements(Calls):
         pointer = self.value(data)
         source = self.storage(data) or Memory(pointer, pointer, (pointer.like(0), pointer.like(0)))
         memory = self._past_offset(replace(source, data=pointer, first=pointer), buffer)
+        if buffer in self.storages.seats:  # a temporary of its own, to the licence and to extern kernels
+            self._born[buffer] = len(self._loops)
+            memory = replace(memory, limits=(pointer, self.fn.gep(I8, pointer, self._allocated_size(buffer))))
         scopes = self.storages.scopes(buffer, self.fn.module)
         return replace(memory, size=self.storages.existing_bytes(buffer), scopes=scopes)
 
@@ -215,7 +218,7 @@ class Statements(Calls):
     def _licensed_update(self, store: Store) -> Update | None:
         if self.unit.options.strict_float or not uses_licence(store.value.dtype):
             return None
-        born = self._born.get(self.memories[store.buffer].tag, 0)
+        born = self._born.get(store.buffer, self._born.get(self.memories[store.buffer].tag, 0))
         reducing = {at for at, loop in enumerate(self._loops) if loop.reduces and at >= born}
         return update_of(store) if reducing and reducing - self._loops_changing(store.indices[0]) else None
 

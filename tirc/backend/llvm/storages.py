@@ -9,6 +9,7 @@ from __future__ import annotations
 from math import prod
 from typing import Final, NamedTuple
 
+from tirc.analysis.arenas import seats
 from tirc.backend.llvm.emit import Module
 from tirc.backend.llvm.unit import Overlaps
 from tirc.ir import AccessPtr, AddressOf, Alloc, Buffer, Data, Expr, PrimFunc, View
@@ -41,6 +42,7 @@ def _past(start: int | None, count: Expr | None, each: int) -> int | None:
 class Storages:
     def __init__(self, func: PrimFunc, overlaps: Overlaps) -> None:
         self._groups = dict(zip(func.buffers, overlaps, strict=True))
+        self.seats: Final = seats(func)
         self._places: dict[Buffer, _Place] = {}
         self._scopes: dict[Buffer | None, list[tuple[Buffer, str]]] = {}
         for buffer, group in self._groups.items():

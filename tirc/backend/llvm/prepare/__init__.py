@@ -114,4 +114,4 @@ class _Finder:
             return grown if gains and extent >= _MANY_ITERATIONS else None
         if not grown.reducing or (not nest.reducing and nest.footprint <= _SMALL_NEST):
             return grown
-        return grown if grown.footprint <= self._options.target.caches.l2 // 2 else None
+        return grown if grown.footprint <= self._options.target.caches.l2 * 3 // 4 else None

@@ -121,7 +121,7 @@ class _Search:
         return uses >= 2 if stride != 1 else rows > _CONFLICT_ROWS and uses >= 32
 
     def _choices(self, axis: Axis) -> list[int]:
-        if axis in self._nest.reducing and not self._reorder:
+        if axis.extent == 1 or (axis in self._nest.reducing and not self._reorder):
             return []
         count = -(-axis.extent // self._lanes) if axis == self._vector else axis.extent
         if axis in self._nest.reducing and axis == self._vector:
@@ -166,10 +166,10 @@ class _Search:
 
 def choose_tile(nest: Nest, options: Options, pack: bool = True) -> Tile | None:
     """None if no axis gives lanes that do better than scalars."""
-    places = (nest.place, *nest.reads.values())
     axes = nest.axes if nest.may_reorder(options.strict_float) else nest.spatial
-    dense = [a for a in axes if a.extent > 1 and any(0 < abs(p.stride(a)) <= DENSE_STRIDE for p in places)]
-    scored = (entry for axis in dense for entry in _Search(nest, axis, options, pack).tiles())
+    scored = (
+        entry for axis in axes if axis.extent > 1 for entry in _Search(nest, axis, options, pack).tiles()
+    )
     cycles, tile = min(scored, key=lambda entry: entry[0], default=(0, None))
     scalar = max(sum(_operations(nest).values()), len(nest.reads), _PORTS) / _PORTS
     return tile if cycles < 2 * scalar * prod(axis.extent for axis in nest.axes) else None
