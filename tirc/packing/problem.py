@@ -28,3 +28,7 @@ def lower_bound(blocks: Sequence[Block]) -> int:
     live = [block for block in blocks if block.start < block.stop]
     changes = sorted([(it.start, it.size) for it in live] + [(it.stop, -it.size) for it in live])
     return max(accumulate(change for _, change in changes), default=0)
+
+
+def height_of(blocks: Sequence[Block], offsets: Sequence[int]) -> int:
+    return max((offset + block.size for block, offset in zip(blocks, offsets, strict=True)), default=0)
