@@ -18,6 +18,8 @@ DONE, WRONG_INPUT, WRONG_USAGE, BUG = 0, 1, 2, 70
 #: The module of tirc.cli that defines each command, in the order of the help.
 COMMANDS = {
     "lower": "transform",
+    "storage-rewrite": "memory",
+    "plan-memory": "memory",
     "opt": "transform",
     "passes": "passes",
     "check": "transform",
@@ -37,7 +39,8 @@ class _Tirc(Command, click.Group):
         if cmd_name not in COMMANDS:
             hint = suggest(cmd_name, COMMANDS) or f"the commands are {', '.join(COMMANDS)}"
             raise OptionError(f"no command is called {cmd_name}", hint=hint)
-        command: click.Command = getattr(import_module(f"tirc.cli.{COMMANDS[cmd_name]}"), cmd_name)
+        module = import_module(f"tirc.cli.{COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
 

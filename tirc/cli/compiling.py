@@ -15,6 +15,7 @@ import click
 from tirc import syntax
 from tirc.cli.common import Decorator, combine, read, write
 from tirc.cli.streams import stderr
+from tirc.cli.values import CAPACITY
 from tirc.driver.compilation import Compilation
 from tirc.driver.files import explaining, write_text
 from tirc.driver.manager import Step
@@ -110,6 +111,12 @@ schedule_option = click.option(
     help="Apply the steps of this .sched file first.",
 )
 remarks_option = click.option("--remarks", is_flag=True, help="Say what was not done, and why.")
+capacity_option = click.option(
+    "--capacity", type=CAPACITY, multiple=True, help="What a scope can hold. May be repeated."
+)
+unchecked_option = click.option(
+    "--unchecked", is_flag=True, help="Drop the run-time checks of unproved accesses."
+)
 output_option = click.option(
     "-o", "--output", metavar="FILE", default="-", help="Write here, and only on success."
 )
@@ -125,7 +132,7 @@ def lowering_options(level: int) -> Decorator:
             metavar="LEVEL",
             help=f"0 only lowers; 1 and 2 also optimise. Default: {level}.",
         ),
-        click.option("--unchecked", is_flag=True, help="Drop the run-time checks of unproved accesses."),
+        unchecked_option,
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -54,6 +55,20 @@ def _size(text: str) -> tuple[str, int]:
     return name, int(value)
 
 
+def _capacity(text: str) -> tuple[str, int]:
+    """A scope, with a number of bytes that may be given in K, M or G, each 1,024 of the one before."""
+    scope, value = _split(text)
+    if not (found := re.fullmatch(r"([0-9][0-9_,]{0,24})(?:([KMG])(?:iB)?)?", value, re.IGNORECASE)):
+        raise ValueError(text)
+    return scope, int(re.sub("[_,]", "", found[1])) << 10 * " KMG".index((found[2] or " ").upper())
+
+
+def _power_of_two(text: str) -> int:
+    if int(text) < 1 or int(text).bit_count() > 1 or int(text) > 2**30:
+        raise ValueError(text)
+    return int(text)
+
+
 def _non_negative(text: str) -> float:
     if not 0 <= float(text) < math.inf:
         raise ValueError(text)
@@ -62,4 +77,6 @@ def _non_negative(text: str) -> float:
 
 INPUT = _kind("NAME=VALUE", "like A=a.npy or alpha=0.5", _input)
 SIZE = _kind("NAME=N", "like n=8", _size)
+CAPACITY = _kind("SCOPE=BYTES", "like shared=49152 or global.l1=64K", _capacity)
+POWER_OF_TWO = _kind("BYTES", "a power of two, up to 2**30", _power_of_two)
 NON_NEGATIVE = _kind("X", "a number of 0 or more", _non_negative)

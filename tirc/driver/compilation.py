@@ -46,9 +46,13 @@ class Compilation:
         return self._manager.run(self.check(module), passes)
 
     def lower(self, module: Module) -> Module:
+        return self.run(module, self._lowering(self.options.opt))
+
+    def run(self, module: Module, pipeline: Sequence[Pass]) -> Module:
+        """Applies the schedule, if any, and then a pipeline that makes its own checks."""
         if self._stops_in_schedule:
             return self.check(module)
-        passes = self._until_stop(self._lowering(self.options.opt))
+        passes = self._until_stop(pipeline)
         return self._scheduled(module, lambda it: self._manager.run(it, passes))
 
     def prepare(self, module: Module, machine: Machine) -> Module:
@@ -60,8 +64,10 @@ class Compilation:
         stopped = self.options.stop_after is not None
         if machine.interpret:
             return self.lower(module) if stopped else self.check(module)
-        rest = self._lowering(0) if stopped else []
-        return self._manager.run(self.lower(module), [*rest, *pipelines.for_cpu()])
+        level, checked = self.options.opt, not self.options.unchecked
+        if stopped:
+            return self._manager.run(self.lower(module), pipelines.native(0, checked=checked))
+        return self.run(module, pipelines.native(level, checked=checked))
 
     def load(self, prepared: Module, machine: Machine, externs: Externs) -> Kernel:
         entry = prepared.entry(self.options.func)

@@ -8,15 +8,20 @@ from typing import Final
 from tirc.passes.base import Pass
 from tirc.passes.check_bounds import CheckBounds
 from tirc.passes.check_loops import CheckLoops
+from tirc.passes.compute_in_place import ComputeInPlace
+from tirc.passes.drop_dead_stores import DropDeadStores
 from tirc.passes.flatten import Flatten
+from tirc.passes.fold_storage import FoldStorage
 from tirc.passes.hoist_init import HoistInit
 from tirc.passes.lower_init import LowerInit
 from tirc.passes.lower_match_buffer import LowerMatchBuffer
 from tirc.passes.lower_threads import LowerThreads
 from tirc.passes.place_buffers import PlaceBuffers
 from tirc.passes.remove_blocks import RemoveBlocks
+from tirc.passes.share_storage import ShareStorage
 from tirc.passes.shrink_buffers import ShrinkBuffers
 from tirc.passes.simplify import Simplify
+from tirc.passes.split_arenas import SplitArenas
 from tirc.passes.split_edges import SplitEdges
 from tirc.passes.unroll import Unroll
 from tirc.passes.vectorize import Vectorize
@@ -24,26 +29,48 @@ from tirc.passes.vectorize import Vectorize
 
 def checking() -> list[Pass]:
     """Refuses a wrong program. Temporaries are placed so that loops are judged as lowering judges them."""
-    return [CheckBounds(runtime=False), PlaceBuffers(), CheckLoops()]
+    return [SplitArenas(), CheckBounds(runtime=False), PlaceBuffers(), CheckLoops()]
+
+
+def _plain_loops(level: int, checked: bool) -> list[Pass]:
+    """From any program to checked loops without blocks, over temporaries that are as small as can be."""
+    return [
+        *([SplitArenas()] if level else []),
+        CheckBounds(runtime=checked),
+        PlaceBuffers(),
+        CheckLoops(),
+        *([DropDeadStores(), ShrinkBuffers(), FoldStorage()] if level else [ShrinkBuffers()]),
+        LowerInit(),
+        LowerMatchBuffer(),
+        RemoveBlocks(),
+        *([Simplify()] if level else []),
+    ]
+
+
+def _flat_loops(level: int, checked: bool) -> list[Pass]:
+    return [
+        *_plain_loops(level, checked),
+        *([HoistInit(), SplitEdges()] if level else []),
+        Flatten(),
+        Unroll(),
+        *([Simplify()] if level else []),
+        Vectorize(),
+    ]
+
+
+def storage_rewrite(share: ShareStorage | None = None, *, checked: bool = True) -> list[Pass]:
+    """Small temporaries that share memory, with the loops as they are written."""
+    return [*_plain_loops(1, checked), ComputeInPlace(), share or ShareStorage()]
+
+
+def plan_memory(share: ShareStorage | None = None, *, checked: bool = True) -> list[Pass]:
+    """Flat loops over planned memory. Sharing comes last, so that no other pass has to see through it."""
+    return [*_flat_loops(1, checked), ComputeInPlace(), share or ShareStorage()]
 
 
 def lowering(level: int = 1, *, checked: bool = True) -> list[Pass]:
     """From any program down to flat loops."""
-    tidy: list[Pass] = [Simplify()] if level else []
-    return [
-        CheckBounds(runtime=checked),
-        PlaceBuffers(),
-        CheckLoops(),
-        ShrinkBuffers(),
-        LowerInit(),
-        LowerMatchBuffer(),
-        RemoveBlocks(),
-        *([Simplify(), HoistInit(), SplitEdges()] if level else []),
-        Flatten(),
-        Unroll(),
-        *tidy,
-        Vectorize(),
-    ]
+    return plan_memory(checked=checked) if level else _flat_loops(0, checked)
 
 
 def for_cpu() -> list[Pass]:
@@ -51,6 +78,16 @@ def for_cpu() -> list[Pass]:
     return [LowerThreads()]
 
 
-PIPELINES: Final[Mapping[str, Callable[[], list[Pass]]]] = {"check": checking, "lower": lowering}
+def native(level: int, *, checked: bool = True) -> list[Pass]:
+    """From any program to what the code generator takes. Memory is shared only where that costs no time."""
+    return [*_flat_loops(level, checked), *for_cpu(), *([ShareStorage(native=True)] if level else [])]
+
+
+PIPELINES: Final[Mapping[str, Callable[[], list[Pass]]]] = {
+    "check": checking,
+    "storage-rewrite": storage_rewrite,
+    "plan-memory": plan_memory,
+    "lower": lowering,
+}
 
 PASSES: Final[Mapping[str, type[Pass]]] = {step.name: type(step) for step in (*lowering(), *for_cpu())}

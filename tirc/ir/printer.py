@@ -7,7 +7,7 @@ statement on a line. Several functions are always printed in a class, the only w
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from tirc.ir.dtype import INT32, INT64, VOID
 from tirc.ir.expr import Buffer, Expr, Var
@@ -17,6 +17,9 @@ from tirc.ir.print_stmt import Line, StmtPrinter, is_implicit_offset
 from tirc.ir.rewrite import deep
 from tirc.ir.stmt import AttrValue, Block, Body, Module, PrimFunc, Stmt
 from tirc.ir.walk import declared, expressions, statements, subexprs, variables
+
+if TYPE_CHECKING:
+    from tirc.ir.print_graph import GraphPrinter
 
 INDENT: Final = "    "
 ROOT_COMMENT: Final = '# with T.sblock("root"):'
@@ -36,6 +39,10 @@ def to_text(node: object) -> str:
             printer = StmtPrinter((node,), Names((), lambda: _own_names((node,))))
             printer.body((node,))
             return join_lines(printer.lines)
+        from tirc.ir.graph import Graph
+
+        if isinstance(node, Graph):
+            return join_lines(module_lines(Module((), graphs=(node,))))
     raise TypeError(type(node))
 
 
@@ -45,9 +52,13 @@ def join_lines(lines: Iterable[Line]) -> str:
 
 @deep
 def module_lines(module: Module) -> list[Line]:
-    has_class = module.name is not None or len(module.functions) != 1 or bool(module.attrs)
-    name = Names(("T", "I"), set).fresh(module.name or "Module") if has_class else ""
-    printers = [_FunctionPrinter(func, name) for func in module.functions]
+    has_class = module.name is not None or len(module.functions) != 1 or bool(module.attrs or module.graphs)
+    name = Names(("T", "I", "R"), set).fresh(module.name or "Module") if has_class else ""
+    printers: list[_FunctionPrinter | GraphPrinter] = [_FunctionPrinter(func, name) for func in module.functions]
+    if module.graphs:
+        from tirc.ir import print_graph
+
+        printers += [print_graph.GraphPrinter(graph, name) for graph in module.graphs]
     type_vars = _type_vars(printers)
     lines = [Line(0, "@I.ir_module"), Line(0, f"class {name}:")] if has_class else []
     if module.attrs:
@@ -58,7 +69,15 @@ def module_lines(module: Module) -> list[Line]:
     return [*[Line(0, f'{var} = TypeVar("{var}")') for var in sorted(_type_vars(printers))], *lines]
 
 
-def _type_vars(printers: list[_FunctionPrinter]) -> set[str]:
+@deep
+def printed_names(func: PrimFunc) -> Names:
+    """What the text of `func` calls each of its variables and buffers."""
+    printer = _FunctionPrinter(func, "")
+    printer.function(set())
+    return printer.names
+
+
+def _type_vars(printers: list[_FunctionPrinter | GraphPrinter]) -> set[str]:
     return {printer.names[var] for printer in printers for var in printer.type_vars}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -16,6 +17,9 @@ class Context:
     """What the passes of one compilation share."""
 
     strict_float: bool = False
+    #: The bytes that a scope can hold, and the values of sizes to plan for. Both are by name.
+    capacity: Mapping[str, int] = field(default_factory=dict)
+    sizes: Mapping[str, int] = field(default_factory=dict)
     remarks: list[Diagnostic] = field(default_factory=list)
     _made: set[Diagnostic] = field(default_factory=set, init=False)
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import NoReturn
 
+from tirc.analysis.arenas import seats
 from tirc.backend.interpreter.buffers import Facts, Geometry, Listed, Stored, Window
 from tirc.backend.interpreter.expressions import Expressions, typed
-from tirc.backend.interpreter.memory import allocate
+from tirc.backend.interpreter.memory import allocate, seated
 from tirc.backend.interpreter.operators import exactly, weighted_sum
 from tirc.backend.interpreter.source import Code, Source, compose, literal, tuple_of
 from tirc.backend.shim import Externs
@@ -22,6 +23,7 @@ class Declarations(Expressions):
         #: Inside a thread block, the dict of its shared memory, and the block indices bound within it.
         self.shared: Code | None = None
         self.block_indices: tuple[Code, ...] = ()
+        self._seats = seats(func)
         uses = [expr for expr in expressions(func.body) if isinstance(expr, BufferUse)]
         self._pointed_to = {use.buffer for use in uses if not isinstance(use, Load)}
         self._pointed_to |= {stmt.source.buffer for stmt in statements(func.body) if isinstance(stmt, Match)}
@@ -71,6 +73,9 @@ class Declarations(Expressions):
         pointer = source.hold(source.known(self.value(data), "a pointer", stmt.span))
         facts = self.buffers[data.buffer].facts if isinstance(data, Data) else Facts()
         geometry = self._geometry(stmt.buffer)
+        if stmt.buffer in self._seats:
+            own = source.call(seated, pointer, source.constant(stmt.buffer), *geometry.operands)
+            pointer, facts = source.hold(own), Facts(at_start=True)
         self.buffers[stmt.buffer] = Stored.over(source, stmt.buffer, geometry, pointer, facts, fits=False)
 
     def window(self, stmt: Match) -> None:

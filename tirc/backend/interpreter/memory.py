@@ -87,6 +87,7 @@ class Exposed:
     def number(self, address: Address) -> int:
         if (storage := address.storage) is not None:
             self._storages.add(storage)
+            self._latest.pop(storage.temporary, None)
             self._latest[storage.temporary] = storage
         return address.number
 
@@ -98,7 +99,7 @@ class Exposed:
 
     def address(self, number: int) -> Address:
         number %= 2**64
-        for storage in self._storages:
+        for storage in (*reversed(self._latest.values()), *self._storages):  # those of an arena overlap
             if 0 <= (offset := number - address_of(storage.data)) < storage.data.size:
                 return Address(storage, offset)
         return Address(None, number)
@@ -118,6 +119,15 @@ def allocate(buffer: Buffer, shape: Sequence[int], strides: Sequence[int], offse
         raise TircError(
             f"there is not enough memory for {buffer.name}: {size:,} bytes", buffer.span
         ) from None
+
+
+def seated(
+    address: Address, buffer: Buffer, shape: Sequence[int], strides: Sequence[int], offset: int
+) -> Address:
+    """A new temporary in the bytes of an arena, from `address` on. It has marks of its own."""
+    assert address.storage is not None
+    stop = address.offset + _bytes_reached(buffer, shape, strides, offset)
+    return Address(Storage(address.storage.data[address.offset : stop], buffer), 0)
 
 
 def attach(

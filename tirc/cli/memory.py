@@ -1,0 +1,105 @@
+"""The commands that rewrite storage and plan memory: `storage-rewrite` and `plan-memory`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from tirc.cli.common import combine, command, write
+from tirc.cli.compiling import Job, capacity_option, compiles, output_option, unchecked_option
+from tirc.cli.streams import stdout
+from tirc.cli.values import POWER_OF_TWO, SIZE
+from tirc.driver import pipelines
+from tirc.passes.base import Pass
+from tirc.passes.planning.plan import Plan
+from tirc.passes.planning.seating import ALIGN
+from tirc.passes.share_storage import ShareStorage
+
+_options = combine(
+    click.argument("file"),
+    output_option,
+    click.option(
+        "--report",
+        type=click.Choice(["json", "table", "map", "svg"]),
+        help="Print the plan in place of the program.",
+    ),
+    capacity_option,
+    click.option("--align", type=POWER_OF_TWO, default=ALIGN, help=f"Of every offset. Default: {ALIGN}."),
+    click.option(
+        "--threads",
+        type=click.IntRange(1),
+        default=1,
+        metavar="N",
+        help="Count a parallel loop's temporaries this many times. Default: 1.",
+    ),
+    click.option("--size", "sizes", type=SIZE, multiple=True, help="A size that has no declared bound."),
+    unchecked_option,
+    compiles,
+)
+
+
+@command(
+    "tirc storage-rewrite rolling.tir --diff --remarks",
+    "tirc storage-rewrite tile.tir --capacity shared=49152",
+)
+@_options
+def storage_rewrite(job: Job, /, **options: Any) -> None:
+    """Make temporaries small, and let them share memory.
+
+    Blocks are removed, but loops and the dimensions of buffers stay as they are written.
+    """
+    _plan(job, pipelines.storage_rewrite, **options)
+
+
+@command(
+    "tirc plan-memory pipeline.tir --report table",
+    "tirc plan-memory pipeline.tir --capacity global.npu=65536 -o planned.tir",
+)
+@_options
+def plan_memory(job: Job, /, **options: Any) -> None:
+    """Lower a program, and give every temporary an offset in its scope."""
+    _plan(job, pipelines.plan_memory, **options)
+
+
+def _plan(
+    job: Job,
+    pipeline: Callable[..., list[Pass]],
+    file: str,
+    output: str,
+    report: str | None,
+    capacity: Sequence[tuple[str, int]],
+    align: int,
+    threads: int,
+    sizes: Sequence[tuple[str, int]],
+) -> None:
+    compilation, share = job.compilation, ShareStorage(align, threads)
+    if report is not None and compilation.options.stop_after is not None:
+        click.get_current_context().fail(
+            "--report needs the whole pipeline, so it cannot go with --stop-after"
+        )
+    compilation.context.capacity, compilation.context.sizes = dict(capacity), dict(sizes)
+    planned = compilation.run(job.parse(file), pipeline(share, checked=not compilation.options.unchecked))
+    if report is None:
+        job.emit(planned, output)
+        return
+    with job.timed("(report)"):
+        text = _render(share.describe(planned, compilation.context), report, output == "-" and stdout.colour)
+    job.finish()
+    write(text, output)
+
+
+def _render(plan: Plan, report: str, colour: bool) -> str:
+    if report == "json":
+        from tirc.report.plan_json import as_json
+
+        return as_json(plan)
+    if report == "svg":
+        from tirc.report.plan_svg import as_svg
+
+        return as_svg(plan)
+    from tirc.report.plan import show_map, show_summary
+    from tirc.report.text import render
+
+    return render(show_summary(plan) if report == "table" else show_map(plan), colour)

@@ -1,0 +1,48 @@
+"""A scope's plan as rectangles of offset against time, for the map and the SVG to draw."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tirc.passes.planning.plan import Placed, ScopePlan
+
+#: Of a buffer that each thread has, this many copies are drawn apart, and the rest as one.
+_COPIES_DRAWN = 8
+
+
+class Box(NamedTuple):
+    """Time counts only the moments at which some lifetime starts or stops."""
+
+    placed: Placed
+    number: int  # of the buffer in its scope
+    start: int
+    stop: int
+    low: int
+    high: int
+
+
+def boxes_of(plan: ScopePlan) -> list[Box]:
+    times = sorted({time for it in plan.buffers for time in (it.start, it.stop)})
+    step = {time: number for number, time in enumerate(times)}
+    boxes = []
+    for number, it in enumerate(plan.buffers):
+        if it.offset is None or not it.bytes:
+            continue
+        drawn = min(it.copies, _COPIES_DRAWN)
+        for copy in range(drawn):
+            last = copy if copy < drawn - 1 else it.copies - 1
+            low, high = it.offset + copy * it.pitch, it.offset + last * it.pitch + it.bytes
+            boxes.append(Box(it, number, step[it.start], step[it.stop], low, high))
+    return boxes
+
+
+def label(placed: Placed, plan: ScopePlan) -> str:
+    """A buffer's name, with its function's if that is not the function of the first buffer."""
+    return placed.name if placed.function == plan.buffers[0].function else f"{placed.function}.{placed.name}"
+
+
+def headline(scope: str, plan: ScopePlan) -> str:
+    text = f"{scope}: {plan.bytes:,} bytes, lower bound {plan.lower_bound:,}"
+    if unknown := plan.unknown:
+        text += f", without {', '.join(it.name for it in unknown)} (give --size)"
+    return text
