@@ -45,6 +45,10 @@ class Comb(NamedTuple):
     def last(self) -> Linear:
         return self.base + _reach(self.digits)
 
+    @property
+    def has_gaps(self) -> bool:
+        return any(digit.stride > 1 for digit in self.digits)
+
     def at(self, position: Linear, facts: Facts) -> Linear:
         """The value with the number `position`."""
         value = self.base

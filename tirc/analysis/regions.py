@@ -1,14 +1,29 @@
-"""The box of a buffer that some accesses stay within."""
+"""The part of one dimension that some indices stay within: a side of a box, or a comb with gaps.
+
+Both move with the variables in scope at a given place, and both heed the guards around each index.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from math import gcd
+from typing import Final, NamedTuple
 
 from tirc.analysis.access import Access
-from tirc.arith import ZERO, Facts, Linear
-from tirc.arith.linear import Opaque, vars_of
+from tirc.analysis.footprint import Comb, Digit, footprint, is_plain
+from tirc.arith import ONE, ZERO, Facts, Linear
+from tirc.arith.algebra import evaluate
+from tirc.arith.linear import Opaque, Product, Remainder, forms_in, vars_of
 from tirc.ir import Var
+
+#: An index, and the facts at whose points it is used.
+Index = tuple[Facts, Linear]
+
+#: What a symbolic size is taken to be, in deciding which of two counts is smaller.
+_TYPICAL_SIZE: Final = 4096
+_MAX_ANCHORS: Final = 4
+_MAX_STRIDES: Final = 8
 
 
 class Side(NamedTuple):
@@ -23,19 +38,61 @@ def tile(accesses: Sequence[Access], dimension: int, facts: Facts) -> Side:
 
     Its start moves with the variables in scope at `facts`, and may lie before the buffer's own.
     """
-    outside = facts.scope
-    indices = {(id(access.facts), access.indices[dimension]): access.facts for access in accesses}
-    anchors = {ZERO: None} | dict.fromkeys(
-        _anchor(index, inner, outside) for (_, index), inner in indices.items()
-    )
-    best: Side | None = None
-    for anchor in list(anchors)[:4]:
-        ranges = [inner.bounds(index - anchor) for (_, index), inner in indices.items()]
-        low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
-        if best is None or high - low + 1 < best.extent.constant:
-            best = Side(anchor + low, Linear(max(high - low + 1, 1)))
-    assert best is not None
-    return best
+    return _constant_side(_distinct((it.facts, it.indices[dimension]) for it in accesses), facts)
+
+
+def packed(indices: Iterable[Index], outer: Facts) -> Comb:
+    """A small comb that holds each index. Its base moves with `outer`, and its count only with sizes."""
+    return _packed(_distinct((facts, in_steps(index, facts)) for facts, index in indices), outer)
+
+
+def spanning(start: Linear, extent: Linear) -> Comb:
+    """The comb without gaps."""
+    return Comb(start, () if extent == ONE else (Digit(1, extent),))
+
+
+def typical(count: Linear, facts: Facts) -> int:
+    """About the most that `count` is, with sizes that are fairly large."""
+    if not count.terms:
+        return count.constant
+    bound = facts.greatest(count, facts.domains.keys() - facts.sizes)
+    intervals = {var: facts.interval(var) for var in bound.vars & facts.sizes}
+    sizes = {var: min(max(_TYPICAL_SIZE, low), high) for var, (low, high) in intervals.items()}
+    value, most = evaluate(bound, sizes), facts.upper(count)
+    return most if value is None else min(value, most)
+
+
+def is_affine(index: Linear) -> bool:
+    """Whether no term of `index` is a product, so that what is proved of it can be proved of its parts."""
+    return not any(isinstance(atom, Product) for atom in index.terms)
+
+
+def in_steps(index: Linear, facts: Facts) -> Linear:
+    """`index` with each loop that has a step written as its start plus so many steps."""
+    for var, weight in list(index.terms.items()):
+        if isinstance(var, Var) and (domain := facts.domains.get(var)) and abs(domain.step) > 1:
+            first, step = domain.low if domain.step > 0 else domain.high, abs(domain.step)
+            if is_plain(first):
+                moved = Linear.of(var) - first
+                index += (facts.divide(moved, step) * step - moved) * weight
+    return index
+
+
+def _distinct(indices: Iterable[Index]) -> list[Index]:
+    return list(dict.fromkeys(indices))
+
+
+# Sides
+
+
+def _constant_side(indices: Sequence[Index], outer: Facts) -> Side:
+    outside = outer.scope
+    anchors = dict.fromkeys([ZERO, *(_anchor(index, facts, outside) for facts, index in indices)])
+    sides = []
+    for anchor in list(anchors)[:_MAX_ANCHORS]:
+        lows, highs = zip(*(facts.bounds(index - anchor) for facts, index in indices), strict=True)
+        sides.append(Side(anchor + min(lows), Linear(max(max(highs) - min(lows) + 1, 1))))
+    return min(sides, key=lambda side: side.extent.constant)
 
 
 def _anchor(index: Linear, facts: Facts, outside: frozenset[Var]) -> Linear:
@@ -46,3 +103,107 @@ def _anchor(index: Linear, facts: Facts, outside: frozenset[Var]) -> Linear:
             vars_of(atom) <= outside and not Linear.of(atom).volatile and not isinstance(atom, Opaque)
         )
     )[0]
+
+
+def _side(indices: Sequence[Index], outer: Facts) -> Side:
+    """The constant side, or one whose length depends on sizes if that is shorter."""
+    side = _constant_side(indices, outer)
+    if outer.sizes and side.extent.constant > _TYPICAL_SIZE and all(is_affine(it) for _, it in indices):
+        comb = footprint(indices, outer, outer.scope)
+        extent = outer.greatest(comb.last - comb.base + 1, outer.domains.keys() - outer.sizes)
+        if is_plain(extent) and extent.vars <= outer.sizes and typical(extent, outer) < side.extent.constant:
+            return Side(comb.base, outer.extreme("max", extent, ZERO))
+    return side
+
+
+# Gaps
+
+
+def _packed(indices: Sequence[Index], outer: Facts) -> Comb:
+    """Cuts the side at the stride that leaves out most, and then packs what is above and below it."""
+    start, extent = _side(indices, outer)
+    if extent.value is not None and extent.value <= 2:
+        return spanning(start, extent)
+    offsets = [(facts, index - start) for facts, index in indices]
+    runs = _runs(offsets)
+    cuts = [cut for stride in _strides(offsets, runs) if (cut := _cut(runs, stride)) is not None]
+    for cut in sorted(cuts, key=lambda cut: cut.width / cut.stride)[:1]:
+        digits = [(facts, *facts.divmod(offset - cut.phase, cut.stride)) for facts, offset in offsets]
+        high = _distinct((facts, above) for facts, above, _ in digits)
+        if typical(_side(high, outer).extent, outer) * cut.width < typical(extent, outer):
+            coarse = _packed(high, outer)
+            fine = _packed(_distinct((facts, below) for facts, _, below in digits), outer)
+            base = start + cut.phase + coarse.base * cut.stride + fine.base
+            scaled = [Digit(stride * cut.stride, count) for stride, count in coarse.digits]
+            return Comb(base, (*fine.digits, *scaled))
+    return spanning(start, extent)
+
+
+#: For what moves in an index and its facts, the constants that are added to it.
+_Runs = dict[Index, list[int]]
+
+
+def _runs(offsets: Sequence[Index]) -> _Runs:
+    runs: _Runs = {}
+    for facts, offset in offsets:
+        runs.setdefault((facts, offset - offset.constant), []).append(offset.constant)
+    return runs
+
+
+def _strides(offsets: Sequence[Index], runs: _Runs) -> list[int]:
+    """The strides worth trying: of terms, between constants, and those that guards take remainders by."""
+    constants = sorted({offset.constant for _, offset in offsets})
+    weights = {abs(weight) for _, moving in runs for weight in moving.terms.values()}
+    gaps = {b - a for a, b in pairwise(constants)}
+    widest = max(gaps, default=0)
+    starts = [constants[0], *(b for a, b in pairwise(constants) if 2 * (b - a) > widest)]  # of clusters
+    periods = {b - a for a, b in pairwise(starts)}
+    divisors = {
+        atom.divisor.value or 1
+        for facts in {facts: None for facts, _ in runs}
+        for guard in facts.guards
+        for form in forms_in(guard)
+        for atom in form.terms
+        if isinstance(atom, Remainder)
+    }
+    groups = ({gcd(*weights, *gaps)}, weights, divisors, periods)
+    ordered = dict.fromkeys(stride for group in groups for stride in sorted(group, reverse=True))
+    return [stride for stride in ordered if stride > 1][:_MAX_STRIDES]
+
+
+class _Cut(NamedTuple):
+    """Each value, less `phase`, leaves a remainder by `stride` that is below `width`."""
+
+    stride: int
+    phase: int
+    width: int
+
+
+def _cut(runs: _Runs, stride: int) -> _Cut | None:
+    """The narrowest cut at `stride` that is found, if it leaves a gap."""
+    arcs, guarded = [], []
+    for (facts, moving), constants in runs.items():
+        rest = moving.split(lambda _, weight: weight % stride == 0)[1]
+        ranges = [facts.bounds(rest + constant) for constant in constants]
+        if ranges[0][1] - ranges[0][0] + 1 < stride:
+            arcs += [(low % stride, high - low + 1) for low, high in ranges]
+        elif facts.guards:
+            guarded += [(facts, moving + constant) for constant in constants]
+        else:
+            return None
+    phase = _after_widest_gap(sorted(arcs), stride) if arcs else 0
+    width = max(((start - phase) % stride + length for start, length in arcs), default=0)
+    for facts, value in guarded:
+        if width < stride:
+            width = max(width, facts.upper(facts.modulo(value - phase, stride)) + 1)
+    return _Cut(stride, phase - stride if phase else 0, width) if width < stride else None
+
+
+def _after_widest_gap(arcs: Sequence[tuple[int, int]], circle: int) -> int:
+    """The start of the arc that has most room before it. Arcs are starts and lengths, in order."""
+    reached = max(start + length for start, length in arcs) - circle
+    gaps = []
+    for start, length in arcs:
+        gaps.append((start - reached, -start))
+        reached = max(reached, start + length)
+    return -max(gaps)[1]

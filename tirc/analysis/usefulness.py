@@ -1,0 +1,247 @@
+"""Which statements a function could do without.
+
+A statement is needed if it does more than store to a temporary, if it may fail, or if a needed
+statement uses what it stores or declares, or stands inside it. A store is not needed for a read
+that comes before it, or that comes after another store has replaced all that it wrote.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Final
+
+from tirc.analysis.access import Access, Accesses, Site, is_thread
+from tirc.analysis.bounds import check, limits
+from tirc.analysis.image import box_image, covers
+from tirc.analysis.pairs import align
+from tirc.arith import Test
+from tirc.ir import (
+    Assert,
+    Attr,
+    Block,
+    Buffer,
+    BufferUse,
+    For,
+    If,
+    Jump,
+    Match,
+    Stmt,
+    Store,
+    Var,
+    While,
+)
+from tirc.ir.walk import declared, has_effects, subexprs
+
+#: How many later stores are tried as the one that replaces a store, and how many reads may stand between.
+_LOOKAHEAD: Final = 8
+
+
+class Usefulness:
+    def __init__(self, accesses: Accesses) -> None:
+        self.accesses = accesses
+        #: By a statement's order: what it reads and writes itself, and the statement around it.
+        self.made: dict[int, list[Access]] = {}
+        self.parents: dict[int, Site] = {}
+        self._divides = {
+            site.order
+            for site, division, facts in accesses.divisions
+            if facts.reduce(Test(facts.value(division.b), "!=")) is not True
+        }
+        self._in_bounds: dict[int, bool] = {}
+        for access in accesses.all:
+            self.made.setdefault(access.site.order, []).append(access)
+        open_sites: list[Site] = []
+        for site in accesses.sites:
+            del open_sites[len(site.path) :]
+            if open_sites:
+                self.parents[site.order] = open_sites[-1]
+            open_sites.append(site)
+
+    def is_private(self, storage: Buffer) -> bool:
+        """Whether `storage` is a temporary, and each access of it is known."""
+        accesses = self.accesses
+        site = accesses.declarations.get(storage)
+        return site is not None and storage not in accesses.escapes and accesses.owners(storage) == site.loops
+
+    def acts(self, site: Site) -> bool:
+        """Whether the statement itself does more than store to a temporary, bounds apart."""
+        stmt = site.stmt
+        if isinstance(stmt, Store) and not self.is_private(self.accesses.places[stmt.buffer].storage):
+            return True
+        return (
+            isinstance(stmt, Assert | Jump | While) or site.order in self._divides or has_effects(*stmt.exprs)
+        )
+
+    def stays_in_bounds(self, site: Site) -> bool:
+        """Whether that is proved of the statement's own accesses. It may take isl, so ask it last."""
+        if site.order not in self._in_bounds:
+            self._in_bounds[site.order] = all(
+                check(access.facts, access.facts.formula(condition)) is True
+                for access in self.made.get(site.order, ())
+                if access.definite
+                for limit in limits(self.accesses, access)
+                for condition in limit.conditions
+            )
+        return self._in_bounds[site.order]
+
+    def needed(self) -> tuple[set[int], set[int]]:
+        """The orders of the needed statements, and of those among them that store what nothing reads."""
+        marker = _Marker(self)
+        sites = self.accesses.sites
+        marker.mark(
+            site for site in sites if self.acts(site) or (isinstance(site.stmt, Attr) and not site.stmt.body)
+        )
+        if all(site.order in marker.wanted for site in sites if self._stores_privately(site)):
+            return {site.order for site in sites}, set()
+        marker.mark(it for it in sites if it.order not in marker.marked and not self.stays_in_bounds(it))
+        unread = (site for site in sites if self._stores_privately(site) and site.order not in marker.wanted)
+        return marker.marked, {site.order for site in unread if site.order in marker.marked}
+
+    def _stores_privately(self, site: Site) -> bool:
+        stmt = site.stmt
+        return isinstance(stmt, Store) and self.is_private(self.accesses.places[stmt.buffer].storage)
+
+    # Which reads see a store
+
+    def first_order(self, write: Access) -> int:
+        """A read whose order is less than this cannot come after `write` while its storage lives."""
+        depth, site = len(self.accesses.declarations[write.storage].path), write.site
+        first = site.order + 1
+        while (parent := self.parents.get(site.order)) is not None and len(parent.path) >= depth:
+            site = parent
+            first = site.order if isinstance(site.stmt, For | While) else first
+        return first
+
+    def is_replaced(self, write: Access) -> bool:
+        """Whether a later store writes all that `write` does, before anything reads it."""
+        group, place = self.accesses.of[write.storage], self._positions[id(write)]
+        stores = self._fresh_stores.get(write.storage, [])
+        start = bisect_right(stores, write.site.order, key=lambda it: it.site.order)
+        return any(self._replaces(later, write, group, place) for later in stores[start : start + _LOOKAHEAD])
+
+    @cached_property
+    def _positions(self) -> dict[int, int]:
+        return {
+            id(access): place for group in self.accesses.of.values() for place, access in enumerate(group)
+        }
+
+    @cached_property
+    def _fresh_stores(self) -> dict[Buffer, list[Access]]:
+        """By storage, the stores that do not read it."""
+        stores: dict[Buffer, list[Access]] = {}
+        for access in self.accesses.all:
+            loaded = (it.storage for it in self.made[access.site.order] if not it.writes)
+            if access.writes and access.definite and access.storage not in loaded:
+                stores.setdefault(access.storage, []).append(access)
+        return stores
+
+    def _replaces(self, later: Access, write: Access, group: list[Access], place: int) -> bool:
+        if _apart(later, write) or (tops := self._siblings(write.site, later.site)) is None:
+            return False
+        first, second = tops
+        if any(is_thread(it) and it.var in self.accesses.synchronized for it in later.loops):
+            return False  # another thread may run between the two
+        outer = first.facts.forget_memory()
+        if later.facts.doubts > outer.doubts:
+            return False
+        # The reads from the start of the first statement to the end of the second, in the body of both.
+        while place and group[place - 1].site.order >= first.order:
+            place -= 1
+        depth = len(first.path)
+        reads: list[Access] = []
+        for number in range(place, len(group)):
+            access = group[number]
+            if access.site.order > later.site.order and access.site.path[depth : depth + 1] != (second.stmt,):
+                break
+            if not access.writes and not _apart(access, write):
+                if access.site.order <= later.site.order or len(reads) == _LOOKAHEAD:
+                    return False
+                reads.append(access)
+        source, point = align((later, write))
+        reached = box_image(source, point, outer.scope)
+        if reached is None or point.facts.reduce(reached) is not True:
+            return False
+        return all(covers(later, read, outer, in_time=True) for read in reads)
+
+    def _siblings(self, a: Site, b: Site) -> tuple[Site, Site] | None:
+        """The statements of one body that hold `a` and `b`."""
+        while len(a.path) != len(b.path) or self.parents.get(a.order) is not self.parents.get(b.order):
+            a, b = (self.parents[a.order], b) if len(a.path) > len(b.path) else (a, self.parents[b.order])
+        branch = a.path[-1] if a.path else None
+        is_split = isinstance(branch, If) and a.stmt in branch.then and b.stmt in branch.otherwise
+        return None if is_split else (a, b)
+
+
+def _never_runs(access: Access) -> bool:
+    domains = (access.facts.domains[loop.var] for loop in access.loops)
+    return any(
+        it.full and not (it.high - it.low).terms and it.high.constant < it.low.constant for it in domains
+    )
+
+
+def _apart(a: Access, b: Access) -> bool:
+    """Whether two accesses plainly touch different elements."""
+    if a.place.frame is not a.storage or b.place.frame is not a.storage or a.storage.strides:
+        return False
+    return any(
+        a.facts.lower(x) > b.facts.upper(y) or b.facts.lower(y) > a.facts.upper(x)
+        for x, y in zip(a.indices, b.indices, strict=True)
+    )
+
+
+class _Marker:
+    """Follows what needed statements use."""
+
+    def __init__(self, usefulness: Usefulness) -> None:
+        self.usefulness = usefulness
+        self.marked: set[int] = set()
+        #: The stores whose values a needed statement may read.
+        self.wanted: set[int] = set()
+        accesses = usefulness.accesses
+        self._declarations: dict[Var | Buffer, Site] = {
+            name: site for site in accesses.sites for name in declared(site.stmt)
+        }
+        #: By storage, the stores that are not yet wanted, each after the least order of a read that sees it.
+        self._waiting: dict[Buffer, list[tuple[int, Access]]] = {}
+        for storage, group in accesses.of.items():
+            if usefulness.is_private(storage):
+                stores = (it for it in group if it.writes and it.definite and not _never_runs(it))
+                waiting = [
+                    (usefulness.first_order(it), it) for it in stores if not usefulness.is_replaced(it)
+                ]
+                self._waiting[storage] = sorted(waiting, key=lambda pair: -pair[0])
+
+    def mark(self, sites: Iterable[Site]) -> None:
+        pending = list(sites)
+        while pending:
+            site = pending.pop()
+            if site.order in self.marked:
+                continue
+            self.marked.add(site.order)
+            if (parent := self.usefulness.parents.get(site.order)) is not None:
+                pending.append(parent)
+            pending += (self._declarations[it] for it in _names(site.stmt) if it in self._declarations)
+            for read in self.usefulness.made.get(site.order, ()):
+                waiting = [] if read.writes else self._waiting.get(read.storage, [])
+                while waiting and waiting[-1][0] <= site.order:
+                    store = waiting.pop()[1].site
+                    self.wanted.add(store.order)
+                    pending.append(store)
+
+
+def _names(stmt: Stmt) -> Iterable[Var | Buffer]:
+    """What must be declared for `stmt` to stand. A block can do without the regions of a buffer."""
+    exprs = list(stmt.exprs)
+    match stmt:
+        case Store(buffer):
+            yield buffer
+        case Match(window, source):
+            yield source.buffer
+            exprs += window.layout
+        case Block(reads=reads, writes=writes):
+            exprs += (expr for region in (*(reads or ()), *(writes or ())) for expr in region.exprs)
+    for node in subexprs(*exprs):
+        if isinstance(node, Var | BufferUse):
+            yield node if isinstance(node, Var) else node.buffer
