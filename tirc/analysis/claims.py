@@ -29,14 +29,17 @@ class Objection(NamedTuple):
     refuted: bool
 
 
-def judge(accesses: Accesses, loop: For) -> Objection | None:
-    """None if the loop may run as its kind says, with its buffers declared where they are."""
+def judge(accesses: Accesses, loop: For, *, placed: bool = True) -> Objection | None:
+    """None if the loop may run as its kind says, with its buffers declared where they are.
+
+    If they are not `placed` yet, a temporary that is plainly private counts as the iteration's own.
+    """
     name, doubt = loop.var.name, None
     if ends_early(loop):
         return Objection(f"loop {name} runs in order, because an iteration may end it", (), False)
     for storage, group in shared_between_iterations(accesses, loop).items():
         is_temporary = storage in accesses.declarations
-        if is_temporary and loop.thread and plainly_covered(accesses, loop, group):
+        if is_temporary and (loop.thread or not placed) and plainly_covered(accesses, loop, group):
             continue
         if is_thread(loop) and _is_cooperative(loop, group):
             continue

@@ -38,7 +38,11 @@ def apply_schedule(
         span = script.span(line)
         if last is not None and span.line > last:
             break
-        script.run(line, sch)
+        try:
+            script.run(line, sch)
+        except Exception as failure:
+            failure.add_note(f"while running {span}")  # a bug's report shows it
+            raise
         if sch.module is not module:
             name, title = f"schedule-{span.line}-{script.step}", f"{span}: {' '.join(span.text.split())}"
             manager.report(Step(name, module, sch.module, perf_counter() - start, title))

@@ -151,6 +151,7 @@ def _convert_one(value: Value, kind: type, sch: Schedule, span: Span) -> object:
     if isinstance(value, Const):
         number = value.value if value.dtype.is_float else int_value(value)
     if kind is BlockRef and isinstance(value, str):
+        sch.resume()
         return sch.named(value)
     if kind is Expr and isinstance(value, int | float):
         return literal(value, span)

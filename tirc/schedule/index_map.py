@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tirc.errors import TircError
 from tirc.ir import INT32, Expr, Var
@@ -20,6 +20,8 @@ class IndexMap:
     names: tuple[str, ...]
     function: Callable[[tuple[Expr, ...]], tuple[Expr, ...]]
     rest_at: int | None = None
+    #: How many indices it has been given. With a `*rest`, only that lets it be written out again.
+    counts: list[int] = field(default_factory=list, compare=False)
 
     def __call__(self, indices: Sequence[Expr]) -> tuple[Expr, ...]:
         self._check(len(indices))
@@ -37,7 +39,9 @@ class IndexMap:
         fixed = len(self.names) - (self.rest_at is not None)
         if count < fixed or (count > fixed and self.rest_at is None):
             wanted = f"{fixed}{'' if self.rest_at is None else ' or more'}"
+            noun = "index" if wanted == "1" else "indices"
             raise TircError(
-                f"the index map takes {wanted} {'index' if wanted == '1' else 'indices'}, but is given {count}",
+                f"the index map takes {wanted} {noun}, but is given {count}",
                 hint="give the lambda one parameter for each dimension",
             )
+        self.counts.append(count)

@@ -50,7 +50,7 @@ def _set_kind(sch: Schedule, loop: LoopRef, kind: LoopKind, thread: str | None =
         return
     # Refused if two iterations are shown to touch one element, one of them to write it. A claim that
     # is neither proved nor refuted stands, and lowering runs its loop in order.
-    objection = judge(sch.accesses(cursor), new)
+    objection = judge(sch.accesses(cursor), new, placed=False)
     if objection is not None and objection.refuted:
         raise TircError(objection.message, notes=objection.notes)
 

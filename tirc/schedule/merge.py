@@ -17,10 +17,10 @@ from itertools import combinations, product
 from typing import Final
 
 from tirc.analysis.access import Access, Accesses, is_barrier
-from tirc.analysis.dependence import find_dependence, in_order, runs_first
+from tirc.analysis.dependence import describe_iteration, find_dependence, in_order, runs_first
 from tirc.analysis.pairs import agreement, align
 from tirc.analysis.scope import facts_inside, may_jump
-from tirc.errors import TircError, note
+from tirc.errors import Diagnostic, TircError, note
 from tirc.ir import Assert, Body, For, Stmt, Var
 from tirc.ir.build import cast, integer
 from tirc.ir.rewrite import Rewriter
@@ -143,14 +143,8 @@ def _require_free_passage(sch: Schedule, top: Cursor[For], passed: Sequence[Stmt
     own, others = accesses.inside(loop), _inside(accesses, passed)
     for a, b in _conflicts(*((own, others) if forwards else (others, own))):
         if find_dependence(a, b, top.facts.scope, lambda first, second: "true"):
-            earlier, later = ("writes" if it.writes else "reads" for it in (a, b))
-            notes = [
-                note(f"this {earlier} {a.buffer.name}", a.node.span),
-                note(f"and then this {later} it", b.node.span),
-            ]
-            raise TircError(
-                f"loop {loop.var.name} cannot be merged: it would move past a dependence", notes=notes
-            )
+            message = f"loop {loop.var.name} cannot be merged: it would move past a dependence"
+            raise TircError(message, notes=_in_words(a, b))
 
 
 def _require_order_kept(accesses: Accesses, merged: Sequence[For], written: Sequence[Body]) -> None:
@@ -165,7 +159,16 @@ def _require_order_kept(accesses: Accesses, merged: Sequence[For], written: Sequ
             found = find_dependence(a, b, outside, lambda first, second: in_order(b, second, a, first))  # noqa: B023
             if found is not None:
                 verdict = "may reverse" if found.witness is None else "reverses"
-                raise TircError(f"merging these loops {verdict} a dependence", notes=found.notes(merged))
+                iterations = {describe_iteration(values, merged) for values in found.witness or ()}
+                notes = found.notes(merged) if len(iterations) > 1 else _in_words(a, b)
+                raise TircError(f"merging these loops {verdict} a dependence", notes=notes)
+
+
+def _in_words(a: Access, b: Access) -> tuple[Diagnostic, ...]:
+    earlier, later = ("writes" if it.writes else "reads" for it in (a, b))
+    return note(f"this {earlier} {a.buffer.name}", a.node.span), note(
+        f"and then this {later} it", b.node.span
+    )
 
 
 def _inside(accesses: Accesses, body: Sequence[Stmt]) -> list[Access]:

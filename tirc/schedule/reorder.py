@@ -30,6 +30,7 @@ from tirc.schedule.iteration import (
     refuse,
     require_no_barrier,
     require_plain_bounds,
+    trip_count,
 )
 from tirc.schedule.state import LoopRef, Schedule, step
 from tirc.schedule.tree import Cursor
@@ -80,6 +81,12 @@ class _Check:
     ) -> None:
         self.sch, self.accesses, self.old, self.new, self.result = sch, accesses, old, new, result
         self.outside = accesses.loop_sites[old[0].var].facts.scope
+        #: The loops that may have more than one iteration.
+        self.running = [
+            loop.var
+            for loop in old
+            if (facts := accesses.loop_sites[loop.var].facts).upper(trip_count(loop, facts)) > 1
+        ]
 
     def run(self) -> None:
         for storage, group in shared_between_iterations(self.accesses, self.old[-1]).items():
@@ -104,7 +111,7 @@ class _Check:
                     yield a, b
 
     def _is_plainly_safe(self, a: Access, b: Access, same: set[Atom]) -> bool:
-        free = [it.var for it in self.old if it.var not in same and len(set(a.facts.interval(it.var))) > 1]
+        free = [var for var in self.running if var not in same]
         if free == [loop.var for loop in self.new if loop.var in free]:
             return True
         if self._comes_first(a, free) or self._comes_first(b, free):

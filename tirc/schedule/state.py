@@ -7,7 +7,7 @@ and then assigns `sch.func`. If it raises, the schedule is as it was.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import Concatenate, Final, NamedTuple, ParamSpec, TypeVar
 
@@ -35,6 +35,8 @@ class BlockRef:
 
     identity: object
     name: str
+    #: For a root, the function whose root it is.
+    func: str | None = field(default=None, compare=False)
 
     @staticmethod
     def of(block: Block) -> BlockRef:
@@ -45,12 +47,13 @@ ROOT: Final = BlockRef(None, "root")
 
 
 class Applied(NamedTuple):
-    """A step that was taken."""
+    """A step that was taken, and the function that it was taken on."""
 
     name: str
     args: tuple[object, ...]
     keywords: dict[str, object]
     result: object
+    func: PrimFunc
 
 
 class Schedule:
@@ -61,12 +64,15 @@ class Schedule:
         self.func: PrimFunc
         self.root: Block | None
         self._stored: tuple[PrimFunc, Block | None]  # what `_module` has of the two
-        self._take(module.entry(func))
+        #: Why no function is the one to work on, in a module with no entry, until a step names one.
+        self._undecided: TircError | None = None
+        self._take(module.functions[0] if func is None else module.entry(func))
         self.strict_float = strict_float
         self.trace: list[Applied] = []
         self.remarks: list[Diagnostic] = []
         self._depth = 0
         self._index: tuple[PrimFunc | None, dict[object, Cursor[Stmt]]] = None, {}
+        self.visit(func)
 
     @property
     def module(self) -> Module:
@@ -79,13 +85,27 @@ class Schedule:
 
     def focus(self, name: str) -> None:
         """Makes the function `name` the one that steps work on."""
-        self._default = name
         self.visit(name)
+        self._default = name
+
+    def resume(self) -> None:
+        """Turns back to the function that a block's bare name is looked up in."""
+        self.visit(self._default)
 
     def visit(self, name: str | None) -> None:
         """Works on the function `name` until the end of this step. None is the entry."""
-        if name != self.func.name:
-            self._take(self.module.entry(name))
+        names = [func.name for func in self._module.functions]
+        listed = f"the functions are {', '.join(names)}"
+        if name is not None and name not in names:
+            raise TircError(f"no function is called {name}", hint=listed)
+        try:
+            chosen, self._undecided = self._module.entry(name).name, None
+        except TircError:
+            hint = f'begin with sch.work_on("NAME"), or give --func; {listed}'
+            self._undecided = TircError("the schedule does not say which function it is for", hint=hint)
+            return
+        if chosen != self.func.name:
+            self._take(self.module.entry(chosen))
 
     def _take(self, func: PrimFunc) -> None:
         match func.body:
@@ -102,11 +122,7 @@ class Schedule:
         if len(self._module.functions) == 1:
             return
         keys = set(_keys(arguments))
-        names = [
-            func.name
-            for func in self.module.functions
-            if any(isinstance(it, For | Block) and _key(it) in keys for it in statements(func.body))
-        ]
+        names = [func.name for func in self.module.functions if func.name in keys or _holds(func, keys)]
         if len(names) > 1:
             raise TircError(f"one step cannot work on both {names[0]} and {names[1]}")
         self.visit(names[0] if names else self._default)
@@ -117,7 +133,9 @@ class Schedule:
     def loop(self, ref: LoopRef) -> Cursor[For]:
         if (cursor := self._lookup(ref.var)) is None:
             hint = "use the loops that the step returned, or call get_loops again"
-            raise TircError(f"loop {ref.var.name} no longer exists: an earlier step replaced it", hint=hint)
+            raise TircError(
+                f"loop {ref.var.name} no longer exists: {self._ender(ref.var)} replaced it", hint=hint
+            )
         return cursor  # type: ignore[return-value]
 
     def block(self, ref: BlockRef | str) -> Cursor[Block]:
@@ -126,14 +144,16 @@ class Schedule:
         if ref.identity is None:
             raise TircError("this step cannot take the root block")
         if (cursor := self._lookup(ref.identity)) is None:
-            raise TircError(f"block {ref.name} no longer exists: an earlier step removed it")
+            raise TircError(f"block {ref.name} no longer exists: {self._ender(ref.identity)} removed it")
         return cursor  # type: ignore[return-value]
 
     def named(self, name: str) -> BlockRef:
+        if self._undecided is not None:
+            raise self._undecided
         blocks = [it.stmt for it in self._cursors().values() if isinstance(it.stmt, Block)]
         found = [block for block in blocks if block.name == name]
         if name == "root" and (not found or self.func.body[-1] is found[0]):
-            return ROOT
+            return replace(ROOT, func=self.func.name)
         if len(found) == 1:
             return BlockRef.of(found[0])
         if found:
@@ -159,6 +179,11 @@ class Schedule:
             else Accesses(replace(self.func, body=body))
         )
 
+    def _ender(self, key: object) -> str:
+        """The last step that found the loop or block `key`."""
+        steps = (applied.name for applied in self.trace[::-1] if _holds(applied.func, {key}))
+        return f"an earlier {next(steps, 'step')}"
+
     def _lookup(self, key: object) -> Cursor[Stmt] | None:
         return self._cursors().get(key)
 
@@ -174,12 +199,16 @@ def _key(stmt: Stmt) -> object:
     return stmt.var if isinstance(stmt, For) else stmt.identity
 
 
+def _holds(func: PrimFunc, keys: set[object]) -> bool:
+    return any(isinstance(it, For | Block) and _key(it) in keys for it in statements(func.body))
+
+
 def _keys(values: Iterable[object]) -> Iterator[object]:
     for value in values:
         if isinstance(value, list | tuple):
             yield from _keys(value)
         elif isinstance(value, LoopRef | BlockRef):
-            yield value.var if isinstance(value, LoopRef) else value.identity
+            yield value.var if isinstance(value, LoopRef) else value.identity or value.func
 
 
 def step(function: Callable[Concatenate[Schedule, _P], _R]) -> Callable[Concatenate[Schedule, _P], _R]:
@@ -189,6 +218,7 @@ def step(function: Callable[Concatenate[Schedule, _P], _R]) -> Callable[Concaten
     def apply(sch: Schedule, /, *args: _P.args, **keywords: _P.kwargs) -> _R:
         if not sch._depth:
             sch._follow((*args, *keywords.values()))
+        taken_on = sch.func
         before = sch._module, sch.func, sch.root, sch._stored
         sch._depth += 1
         try:
@@ -200,7 +230,7 @@ def step(function: Callable[Concatenate[Schedule, _P], _R]) -> Callable[Concaten
         finally:
             sch._depth -= 1
         if not sch._depth:
-            sch.trace.append(Applied(function.__name__, args, keywords, result))
+            sch.trace.append(Applied(function.__name__, args, keywords, result, taken_on))
         return result
 
     return apply

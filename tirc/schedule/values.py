@@ -58,12 +58,14 @@ _OPERATORS: Final[dict[Op, Callable[[Any, Any], int | float]]] = {
 _FUNCTIONS: Final[dict[str, Op]] = {
     "T.min": "min",
     "T.max": "max",
-    "T.floordiv": "//",
-    "T.floormod": "%",
+    "T.FloorDiv": "//",
+    "T.FloorMod": "%",
     "T.ceildiv": "ceildiv",
-    "T.indexdiv": "//",
-    "T.indexmod": "%",
-    "T.bitwise_xor": "^",
+    "T.LShift": "<<",
+    "T.RShift": ">>",
+    "T.BitwiseAnd": "&",
+    "T.BitwiseOr": "|",
+    "T.BitwiseXor": "^",
 }
 _SIGNS: Final = {str(op): op for op in _OPERATORS}
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from keyword import iskeyword
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from tirc.errors import Span, TircError, note
 from tirc.ir.dtype import INT64, DType
@@ -16,6 +17,9 @@ from tirc.syntax.functions import FunctionReader, parts_of, read_function
 from tirc.syntax.lexer import Node
 from tirc.syntax.literals import Arguments, Literals
 from tirc.syntax.tree import Tree
+
+if TYPE_CHECKING:
+    from tirc.ir.graph import Graph
 
 MAX_CALL_DEPTH: Final = 1_000
 _EXAMPLE: Final = 'begin with `@T.prim_func` and `def main(A: T.Buffer((16,), "float32")):`'
@@ -38,35 +42,63 @@ class ModuleReader(Literals):
         #: Sizes declared outside the functions. Each function has variables of its own for them.
         self.sizes: dict[str, DType] = {}
         self.functions: dict[str, Node] = {}
+        self.graphs: dict[str, Node] = {}
+        #: The kernels that a graph calls with `tir_vars`.
+        self.sizes_last: set[str] = set()
         self._attrs: dict[str, AttrValue] = {}
+        self._read_graphs: dict[str, Graph] = {}
         self._read: dict[str, PrimFunc] = {}
         self._reading: dict[str, None] = {}
         self._outside = FunctionReader(self, set())
 
     def read(self, statements: Sequence[Node]) -> Module:
-        self._collect(statements)
         span = Span(self.source, 0, 0)
-        if not self.functions:
+        if self.source.name.endswith(".sched"):
+            hint = f"it goes with a program, as in `tirc check FILE.tir -s {self.source.name}`"
+            raise TircError("this file is a schedule, not a program", span, hint=hint)
+        self._collect(statements)
+        if not self.functions and not self.graphs:
             raise TircError("there is no @T.prim_func here", span, hint=_EXAMPLE)
         names = [parts_of(node)["NAME"] for node in self.functions.values()]
         functions = tuple([self.function(name) for name in names])
-        return Module(functions, self.name, sorted_attrs(self._attrs), self.span(names[0]))
+        graph_names = [parts_of(node)["NAME"] for node in self.graphs.values()]
+        graphs = tuple([self.graph(name) for name in graph_names])
+        span = self.span([*names, *graph_names][0])
+        module = Module(functions, self.name, sorted_attrs(self._attrs), span, graphs)
+        if self.sizes_last:
+            from tirc.syntax.graphs import with_sizes_first
+
+            return with_sizes_first(module, self.sizes_last)
+        return module
 
     def function(self, name: Node) -> PrimFunc:
         """The function that `name` calls or defines."""
+        if name.text not in self._read:
+            with self._inside(name):
+                self._read[name.text] = read_function(self, self.functions[name.text])
+        return self._read[name.text]
+
+    def graph(self, name: Node) -> Graph:
+        from tirc.syntax.graphs import GraphReader
+
+        if name.text not in self._read_graphs:
+            with self._inside(name):
+                self._read_graphs[name.text] = GraphReader(self).read(self.graphs[name.text])
+        return self._read_graphs[name.text]
+
+    @contextmanager
+    def _inside(self, name: Node) -> Iterator[None]:
         if name.text in self._reading:
             path = [*self._reading, name.text]
             cycle = " -> ".join(path[path.index(name.text) :])
             raise self.error(f"functions cannot be recursive: {cycle}", name, "write it as a loop")
-        if name.text not in self._read:
-            if len(self._reading) >= MAX_CALL_DEPTH:
-                raise self.error(
-                    f"calls are nested more than {MAX_CALL_DEPTH:,} deep, the most that tirc reads", name
-                )
-            self._reading[name.text] = None
-            self._read[name.text] = read_function(self, self.functions[name.text])
-            del self._reading[name.text]
-        return self._read[name.text]
+        if len(self._reading) >= MAX_CALL_DEPTH:
+            raise self.error(
+                f"calls are nested more than {MAX_CALL_DEPTH:,} deep, the most that tirc reads", name
+            )
+        self._reading[name.text] = None
+        yield
+        del self._reading[name.text]
 
     def add_imports(self, node: Node) -> None:
         def dotted(part: Node) -> str:
@@ -94,12 +126,12 @@ class ModuleReader(Literals):
                     self._attrs |= read_attrs(
                         self._outside, Arguments(self, call, "attrs allow_overwrite?")["attrs"]
                     )
-                case Node("assign", [Node("NAME") as name, value]) if dtype := self._size_type(value):
+                case Node("assign", [Node("NAME") as name, value]) if dtype := self.size_type(value):
                     self.sizes[name.text] = dtype
                 case _:
                     raise self._stray(node)
 
-    def _size_type(self, node: Node) -> DType | None:
+    def size_type(self, node: Node) -> DType | None:
         return INT64 if self.called(node) == "TypeVar" else self._outside.size_type(node)
 
     def _stray(self, node: Node) -> TircError:
@@ -134,22 +166,22 @@ class ModuleReader(Literals):
             raise self.error(f"`{name.text}` has no @{wanted}, so it is plain Python", name, hint)
         for decorator in decorators:
             found = self.called(decorator) or self.path(decorator)
-            if found == "R.function":
-                raise self.error("tirc does not read graph functions", decorator, spellings.GRAPHS)
-            if why := spellings.outside(found):
+            if found != "R.function" and (why := spellings.outside(found)):
                 raise self.error(f"@{self.written(decorator)} is {why[0]}", decorator, why[1])
             if found != wanted or decorator is not decorators[0]:
                 raise self.error(f"expected only @{wanted} here, found @{self.written(decorator)}", decorator)
         return name
 
     def _add_function(self, node: Node) -> None:
-        name = self._decorated(node, "T.prim_func")
-        if name.text in self.functions:
-            first = self.span(parts_of(self.functions[name.text])["NAME"])
+        decorator = node.args[0].args[0] if node.args[0].kind == "decorator" else node
+        is_graph = (self.called(decorator) or self.path(decorator)) == "R.function"
+        name = self._decorated(node, "R.function" if is_graph else "T.prim_func")
+        if other := self.functions.get(name.text) or self.graphs.get(name.text):
+            first = self.span(parts_of(other)["NAME"])
             raise self.error(
                 f"two functions are called `{name.text}`", name, notes=[note("the first is here", first)]
             )
-        self.functions[name.text] = node
+        (self.graphs if is_graph else self.functions)[name.text] = node
 
     def _add_class(self, node: Node) -> None:
         name = self._decorated(node, "I.ir_module")
