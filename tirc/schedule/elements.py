@@ -21,11 +21,18 @@ class Inverse:
     def __init__(self, instances: Instances, touch: Touch) -> None:
         facts = touch.facts
         unknowns = [var for var in facts.domains if var not in instances.outer.scope]
+        # An axis with one value is still better told by the element, which means the same under any loops.
+        axes = list(zip(instances.variables, instances.hull, strict=True))
+        settled = {var: comb.base for var, comb in axes if not comb.digits}
+        for var, value in settled.items():
+            facts = facts.declare(var, Linear(facts.lower(value)), Linear(facts.upper(value)))
         self._element = [Var("element", natural_dtype(index)) for index in touch.indices]
         known = [pair for pair in zip(touch.indices, self._element, strict=True) if not pair[0].volatile]
         for index, var in known:
             facts = facts.declare(var, Linear(facts.lower(index) - 1), Linear(facts.upper(index) + 1))
-        found = solve([index for index, _ in known], unknowns, [Linear.of(var) for _, var in known], facts)
+        found = settled | solve(
+            [index for index, _ in known], unknowns, [Linear.of(var) for _, var in known], facts
+        )
         self._block, self._facts = instances.block, facts
         allowed = instances.outer.scope | set(self._element)
         self.axes = [

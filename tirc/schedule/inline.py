@@ -17,7 +17,7 @@ from tirc.analysis.access import Access
 from tirc.analysis.dependence import find_dependence, runs_first
 from tirc.analysis.image import covers
 from tirc.analysis.pairs import Touch
-from tirc.arith import Test, to_condition
+from tirc.arith import Test, to_condition, to_expr
 from tirc.arith.linear import junction
 from tirc.errors import Diagnostic, TircError, note
 from tirc.ir import (
@@ -37,18 +37,18 @@ from tirc.ir import (
     Var,
     While,
 )
-from tirc.ir.build import TRUE, all_of
-from tirc.ir.rewrite import Rewriter, map_statements
+from tirc.ir.build import TRUE, all_of, binary, chain
+from tirc.ir.rewrite import Rewriter, map_statements, substitute
 from tirc.ir.walk import size, subexprs, variables
 from tirc.schedule.elements import Inverse
 from tirc.schedule.instances import Instances, acts, inside
-from tirc.schedule.inverse import put
 from tirc.schedule.motion import (
     Move,
     Moved,
     accesses_near,
     clashes,
     explain,
+    false_claim,
     is_plain_temporary,
     names_in,
     overlap,
@@ -56,7 +56,7 @@ from tirc.schedule.motion import (
     without,
 )
 from tirc.schedule.splicing import Instantiation, Splicer
-from tirc.schedule.state import BlockRef, Schedule, step
+from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 from tirc.schedule.tree import Cursor
 
 #: Each inlining can multiply a program's size, so one that would write more nodes than this is refused.
@@ -83,6 +83,11 @@ def compute_inline(sch: Schedule, block: BlockRef | str) -> None:
         return new if read is None else producer.instance(read, new.indices).expr(producer.store.value)
 
     sch.func = _Inliner(func, buffer, value, is_dead=len(reads) == len(others)).func(func)
+    # The loops around a load now read the block's inputs, which they may also write.
+    changing = {loop.var for write in producer.input_writes for loop in write.loops}
+    around = dict.fromkeys(loop.var for read in reads for loop in read.loops if loop.var in changing)
+    if objection := false_claim(sch.accesses, (sch.loop(LoopRef(var)) for var in around)):
+        raise _refusal(producer.block, f"then {objection.message}", objection.notes)
 
 
 @step
@@ -126,7 +131,8 @@ def reverse_compute_inline(sch: Schedule, block: BlockRef | str) -> None:
     place = instance.expr(Load(store.buffer, store.indices))
     fused: Stmt = replace(store, indices=place.args, value=instance.expr(store.value))
     if guard is not None and is_dead and producer.body == (made,):
-        result = replace(with_consumer(fused), where=all_of([producer.where or TRUE, guard]))
+        where = to_condition(write.facts.reduce(write.facts.formula(guard)), write.facts)
+        result = replace(with_consumer(fused), where=all_of([producer.where or TRUE, where]))
     else:
         result = with_consumer(
             *(() if is_dead else (made,)), fused if guard is None else If(guard, (fused,), (), store.span)
@@ -218,8 +224,15 @@ class _Producer:
             raise _refusal(self.block, f"{buffer.name} must stay in memory", notes, "use compute_at instead")
         if own := next((it for it in self._inputs if it.storage is buffer), None):
             raise _refusal(
-                self.block, f"it reads {buffer.name}, which it writes", [note("here", own.node.span)]
+                self.block,
+                f"it reads {buffer.name}, which it writes",
+                [note("it reads it here", own.node.span)],
             )
+
+    @cached_property
+    def input_writes(self) -> list[Access]:
+        storages = dict.fromkeys(it.storage for it in self._inputs)
+        return [it for storage in storages for it in self.accesses.of[storage] if it.writes]
 
     def _top(self, access: Access) -> tuple[Cursor[Stmt], Stmt]:
         """The outermost statements around the block and around `access` that differ."""
@@ -278,13 +291,12 @@ class _Producer:
             )
         if read.site.barriers != self.write.site.barriers and any(it.thread for it in read.loops):
             raise _refusal(
-                self.block, "a barrier stands between it and a load", [note("here", read.node.span)]
+                self.block,
+                "a barrier stands between it and a load",
+                [note("it is read here", read.node.span)],
             )
         later = top.siblings[top.position :]
-        storages = {it.storage for it in self._inputs}
-        writes = [
-            it for one in storages for it in self.accesses.of[one] if it.writes and self._is_under(it, later)
-        ]
+        writes = [it for it in self.input_writes if self._is_under(it, later)]
         loads = (it for it in subexprs(value) if isinstance(it, Load)) if writes else ()
         moved = [self._as_access(read, load) for load in loads]
         neighbours = [it for it in writes if self._is_under(it, (top.stmt,))]
@@ -367,19 +379,20 @@ def _instance_for(move: Move, write: Access, made: Store) -> tuple[dict[Var, Exp
     for read in (first, *others):
         if read.buffer is not made.buffer or read.indices != first.indices or not _is_element(read):
             raise _refusal(
-                block, f"it reads more than one element of {name}", [note("here", read.node.span)], hint
+                block,
+                f"it reads more than one element of {name}",
+                [note("it is read here", read.node.span)],
+                hint,
             )
     solved = Inverse(move.old, Touch(move.old.facts, first.indices)).expressions(made.indices)
     indices = {axis: index for axis, index in solved.items() if index is not None}
     if unsolved := [axis.name for axis in solved if axis not in indices]:
         notes = [note(f"the element does not tell what {unsolved[0]} is", first.node.span)]
         raise _refusal(block, f"several of its instances may read one element of {name}", notes, hint)
-    values = tuple(facts.index(index) for index in indices.values())
-    axes = dict(zip(move.old.variables, values, strict=True))
-    misses = (
-        facts.recombine(put(a, axes, facts) - b) for a, b in zip(first.indices, write.indices, strict=True)
-    )
-    guard = facts.reduce(
-        junction("and", [move.old.includes(Touch(facts, values)), *(Test(it, "==") for it in misses)])
-    )
-    return indices, None if guard is True else to_condition(guard, facts)
+    # The condition is in the producer's own terms, like the indices.
+    axes = dict(zip(move.old.variables, indices.values(), strict=True))
+    pairs = zip(first.indices, made.indices, strict=True)
+    hits = (binary("==", substitute(to_expr(a, move.old.facts), axes), b) for a, b in pairs)
+    parts = (*chain(substitute(move.old.membership, axes), "and"), *hits)
+    guard = all_of(it for it in parts if not facts.decide(it))
+    return indices, None if guard == TRUE else guard

@@ -99,6 +99,14 @@ class Instances:
         return self.includes(Touch(self.facts, tuple(map(Linear.of, self.variables))))
 
     @cached_property
+    def membership(self) -> Expr:
+        """The same, for `variables` that may lie outside the hull."""
+        anywhere = self.outer
+        for var in self.variables:
+            anywhere = anywhere.declare(var, Linear(-(2**62)), Linear(2**62))
+        return to_condition(self.includes(Touch(anywhere, tuple(map(Linear.of, self.variables)))), anywhere)
+
+    @cached_property
     def _again(self) -> tuple[For, Accesses]:
         """A loop that runs all instances twice, in the order of the axes, and its function's accesses."""
         loops = [

@@ -6,12 +6,12 @@ are the *stretch*. Outside it nothing changes its order, so each check is about 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from tirc.analysis.access import Access, Accesses, is_barrier
-from tirc.analysis.claims import judge
+from tirc.analysis.claims import Objection, judge
 from tirc.analysis.dependence import (
     Dependence,
     by_storage,
@@ -130,6 +130,12 @@ def clashes(firsts: Iterable[Access], seconds: Iterable[Access]) -> Iterator[tup
     return ((a, b) for a in firsts for b in groups.get(a.storage, ()) if a.writes or b.writes)
 
 
+def false_claim(accesses: Callable[[], Accesses], loops: Iterable[Cursor[For]]) -> Objection | None:
+    """A witness against one of `loops` that does not run in order."""
+    claiming = (it.stmt for it in loops if it.stmt.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED))
+    return next((it for loop in claiming if (it := judge(accesses(), loop)) and it.refuted), None)
+
+
 def explain(dependence: Dependence) -> Sequence[Diagnostic]:
     first, second = dependence.first, dependence.second
     return dependence.notes([*dict.fromkeys((*first.loops, *second.loops))])
@@ -229,7 +235,7 @@ class Moved:
         self.view = trial(_changed(move.source, self.changes))
         self.cursor = self.view.block(BlockRef.of(move.block))
         self._crossed = {*move.stretch[1:-1], *self.changes[move.target.stmt]}
-        passed = () if move.forwards else move.stretch[1:]
+        passed = () if move.forwards else move.stretch[1:-1]
         if notes := stranded(names_in((self.cursor.path[move.depth].stmt,)), move.cursor, move.depth, passed):
             raise move.refusal("it uses a name that is not in scope there", notes)
 
@@ -275,10 +281,7 @@ class Moved:
                 raise self.move.refusal(why, explain(found), "choose a loop further out")
 
     def require_claims(self) -> None:
-        """Refuses if the block's writes make a loop's claim to be parallel false."""
-        loops = [it.stmt for it in only(For, self.cursor.path[self.move.depth :])]
-        for loop in loops:
-            if loop.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED):
-                objection = judge(self.accesses, loop)
-                if objection is not None and objection.refuted:
-                    raise self.move.refusal(f"then {objection.message}", objection.notes)
+        """Refuses if the block's accesses make a loop's claim to be parallel false."""
+        loops = only(For, self.cursor.path[self.move.depth :])
+        if (objection := false_claim(lambda: self.accesses, loops)) is not None:
+            raise self.move.refusal(f"then {objection.message}", objection.notes)

@@ -79,6 +79,7 @@ def compute_at(
         if notes := move.old.missing_from(moved.instances):
             raise move.refusal("the loop does not read all of its results", [*notes, reason])
         _require_visible(move, reason)
+    if reason is not None or any(first.writes for first, _ in moved.reversals()):
         moved.require_claims()
     sch.func = move.finish(moved.changes)
 
@@ -100,8 +101,7 @@ def reverse_compute_at(
                 raise move.refusal("no iteration produces what some of its instances read", notes)
             move.require_slices_in_order(move.old)
             move.require_slices_in_order(moved.instances)
-            if not all(move.old.free) or supply.reaches_back:
-                moved.require_claims()
+            moved.require_claims()
         except TircError as error:
             refusals.append(error)
         else:
@@ -261,8 +261,6 @@ class _Supply:
                 ends.append(form if is_plain(form) else Linear(inner.bounds(form)[end == "max"]))
             dimensions.append(extreme(end, ends, old.facts))
         self.element = tuple(dimensions)
-        #: Whether an instance reads other elements too, which other iterations may have produced.
-        self.reaches_back = any(touch.indices != self.element for touch in touches)
         values = Inverse(old, Touch(old.facts, self.element)).at(self._written)
         self.combs = [
             whole

@@ -16,11 +16,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tirc.analysis.access import Access, Accesses
-from tirc.analysis.claims import judge
 from tirc.analysis.dependence import by_storage
 from tirc.analysis.footprint import footprint
 from tirc.analysis.image import covers
-from tirc.analysis.pairs import Touch
 from tirc.analysis.scope import facts_inside
 from tirc.arith import ZERO, Facts, Linear, Test, to_condition
 from tirc.arith.linear import conjuncts, forms_in, junction, opposite
@@ -46,7 +44,7 @@ from tirc.ir.walk import statements
 from tirc.schedule.buffers import buffer_of
 from tirc.schedule.instances import Instances, inside, runs_once, trial
 from tirc.schedule.inverse import put
-from tirc.schedule.motion import accesses_near, is_plain_temporary, names_in, opened, stranded
+from tirc.schedule.motion import accesses_near, false_claim, is_plain_temporary, names_in, opened, stranded
 from tirc.schedule.splicing import Splicer
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 from tirc.schedule.tree import Cursor, only
@@ -77,11 +75,8 @@ def rolling_buffer(sch: Schedule, block: BlockRef | str, write_buffer_index: int
         func = _Folder(func, buffer, dimension, length).func(func)
     sch.func = func
     after = sch.block(BlockRef.of(guarded))
-    for loop in (it.stmt for it in after.loops[len(outermost.loops) :]):
-        if loop.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED):
-            objection = judge(sch.accesses(after), loop)
-            if objection is not None and objection.refuted:
-                raise _refusal(buffer, f"then {objection.message}", objection.notes)
+    if objection := false_claim(lambda: sch.accesses(after), after.loops[len(outermost.loops) :]):
+        raise _refusal(buffer, f"then {objection.message}", objection.notes)
 
 
 def _refusal(
@@ -134,7 +129,7 @@ class _Tiles:
                     if is_own
                     else "another statement writes it"
                 )
-                raise _refusal(buffer, why, [note("here", access.node.span)])
+                raise _refusal(buffer, why, [note("this is the store", access.node.span)])
         depth = _shared_depth(self.group)
         own = len(accesses.owners(buffer))
         around = only(For, cursor.path[:depth])[own:]
@@ -152,7 +147,7 @@ class _Tiles:
                 ]
                 raise _refusal(buffer, "its tiles depend on each other already", notes)
             if any(index.dtype.lanes > 1 for index in _indices(read)):
-                raise _refusal(buffer, "it is accessed in vectors", [note("here", read.node.span)])
+                raise _refusal(buffer, "it is accessed in vectors", [note("it is read here", read.node.span)])
 
     def overlapping(self, loop: Cursor[For]) -> int | None:
         """A dimension in which the tile moves with `loop`, by less than its length."""
@@ -192,15 +187,11 @@ class _Tiles:
     def is_new(self, loop: Cursor[For]) -> Expr:
         """That the block's instance did not run in the iteration of `loop` before this one."""
         instances, var = self.instances, loop.stmt.var
-        anywhere = instances.outer
-        for axis in instances.variables:
-            anywhere = anywhere.declare(axis, Linear(-(2**62)), Linear(2**62))
-        ran = instances.includes(Touch(anywhere, tuple(map(Linear.of, instances.variables))))
         earlier = {axis: it.value for axis, it in zip(instances.variables, instances.block.axes, strict=True)}
         earlier[var] = binary("-", var, loop.stmt.step)
         facts = instances.values.facts
         later = _after_first(loop, facts)
-        again = later.reduce(later.formula(substitute(to_condition(ran, anywhere), earlier)))
+        again = later.reduce(later.formula(substitute(instances.membership, earlier)))
         first = Test(Linear.of(var) - facts.index(loop.stmt.start), "==")
         return to_condition(junction("or", [first, opposite(again)]), facts)
 
