@@ -18,6 +18,8 @@ DONE, WRONG_INPUT, WRONG_USAGE, BUG = 0, 1, 2, 70
 #: The module of tirc.cli that defines each command, in the order of the help.
 COMMANDS = {
     "lower": "transform",
+    "cache-read": "staging",
+    "cache-write": "staging",
     "storage-rewrite": "memory",
     "plan-memory": "memory",
     "opt": "transform",

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Final
 
+from tirc.passes.align_storage import AlignStorage
 from tirc.passes.base import Pass
+from tirc.passes.cache import CacheRead, CacheWrite
 from tirc.passes.check_bounds import CheckBounds
 from tirc.passes.check_loops import CheckLoops
 from tirc.passes.compute_in_place import ComputeInPlace
@@ -40,6 +42,7 @@ def _plain_loops(level: int, checked: bool) -> list[Pass]:
         PlaceBuffers(),
         CheckLoops(),
         *([DropDeadStores(), ShrinkBuffers(), FoldStorage()] if level else [ShrinkBuffers()]),
+        AlignStorage(),
         LowerInit(),
         LowerMatchBuffer(),
         RemoveBlocks(),
@@ -64,13 +67,13 @@ def storage_rewrite(share: ShareStorage | None = None, *, checked: bool = True) 
 
 
 def plan_memory(share: ShareStorage | None = None, *, checked: bool = True) -> list[Pass]:
-    """Flat loops over planned memory. Sharing comes last, so that no other pass has to see through it."""
-    return [*_flat_loops(1, checked), ComputeInPlace(), share or ShareStorage()]
+    """An offset for every temporary. Loops are not split or flattened, so a second run changes nothing."""
+    return storage_rewrite(share, checked=checked)
 
 
 def lowering(level: int = 1, *, checked: bool = True) -> list[Pass]:
-    """From any program down to flat loops."""
-    return plan_memory(checked=checked) if level else _flat_loops(0, checked)
+    """From any program down to flat loops. Sharing comes last, so no other pass has to see through it."""
+    return [*_flat_loops(level, checked), *([ComputeInPlace(), ShareStorage()] if level else [])]
 
 
 def for_cpu() -> list[Pass]:
@@ -90,4 +93,6 @@ PIPELINES: Final[Mapping[str, Callable[[], list[Pass]]]] = {
     "lower": lowering,
 }
 
-PASSES: Final[Mapping[str, type[Pass]]] = {step.name: type(step) for step in (*lowering(), *for_cpu())}
+PASSES: Final[Mapping[str, type[Pass]]] = {
+    kind.name: kind for kind in (CacheRead, CacheWrite, *map(type, (*lowering(), *for_cpu())))
+}

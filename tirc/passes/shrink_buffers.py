@@ -38,7 +38,7 @@ class ShrinkBuffers(Pass):
             accesses = accesses_of(func)
             arrangements = []
             for storage, temporary in temporaries(accesses):
-                match _smallest(temporary) if isinstance(temporary, Temporary) else temporary:
+                match smallest(temporary) if isinstance(temporary, Temporary) else temporary:
                     case Arrangement() as arrangement:
                         arrangements.append(arrangement)
                     case Diagnostic(_, reason, span):
@@ -49,7 +49,7 @@ class ShrinkBuffers(Pass):
                 return func
 
 
-def _smallest(temporary: Temporary) -> Arrangement | Diagnostic | None:
+def smallest(temporary: Temporary) -> Arrangement | Diagnostic | None:
     """A smaller arrangement, or what is in the way of one; None if every element is used."""
     facts, axes = temporary.site.facts, temporary.axes()
     combs = [packed(axis.values, facts) for axis in axes]

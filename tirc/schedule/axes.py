@@ -11,13 +11,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from tirc.analysis.footprint import is_plain
 from tirc.analysis.scope import ScopedRewriter, entry_facts, facts_inside
 from tirc.arith import Facts, Linear, to_expr
 from tirc.arith.linear import Quotient, Remainder
 from tirc.ir import Axis, Block, Expr, For, PrimFunc, Stmt, Var
 from tirc.ir.rewrite import substitute
 from tirc.ir.walk import statements, variables
-from tirc.schedule.coverage import is_plain
 from tirc.schedule.inverse import solve
 
 

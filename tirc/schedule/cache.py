@@ -155,6 +155,9 @@ def carry_out(sch: Schedule, attempts: Iterable[Attempt], *, tight: bool = False
         except Obstacle as obstacle:
             obstacles.append(obstacle)
             continue
+        for why in (obstacle.diagnostic for obstacle in plan.passed_over):
+            message = f"not every reader uses {staging.channel.cache.name}, because {why.message}"
+            sch.remarks.append(why._replace(severity="remark", message=message))
         blocks = [it for it in statements(copy for _, copy in plan.copies) if isinstance(it, Block)]
         return Staged(staging.channel.cache, [BlockRef.of(it) for it in blocks])
     raise obstacles[0]

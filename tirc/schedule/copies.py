@@ -7,7 +7,9 @@ from dataclasses import replace
 from typing import Final
 
 from tirc.analysis.access import Access
-from tirc.analysis.regions import Side, tile
+from tirc.analysis.footprint import Comb, is_plain
+from tirc.analysis.pairs import Touch
+from tirc.analysis.regions import packed, spanning, typical
 from tirc.arith import ZERO, Facts, Linear, to_condition, to_expr
 from tirc.arith.simplify import simplify_index
 from tirc.errors import TircError, note
@@ -32,12 +34,9 @@ from tirc.ir.build import TRUE, all_of, binary, cast, integer
 from tirc.ir.rewrite import keep, update
 from tirc.ir.walk import expressions, statements
 from tirc.schedule.buffers import Rescoper, scoped_name
-from tirc.schedule.coverage import is_plain, touched
+from tirc.schedule.coverage import touched
 
 Indices = tuple[Expr, ...]
-
-#: A side of constant length is preferred to a tighter, symbolic one only if it is shorter than this.
-_SHORT: Final = 4096
 
 
 class Channel:
@@ -80,10 +79,12 @@ class Channel:
     def sweep(self, accesses: Sequence[Access], entry: Facts) -> tuple[list[For], Indices]:
         """Loops, and a point in them, that reach all that `accesses` touch in the code after `entry`."""
         loops, point = [], []
-        for number, (start, extent) in enumerate(_box(accesses, self.points, entry)):
-            var = Var(f"ax{number}", self.points.shape[number].dtype)
-            loops.append(For(var, integer(0, var.dtype), to_expr(extent, entry, var.dtype), ()))
-            point.append(var if start == ZERO else binary("+", to_expr(start, entry, var.dtype), var))
+        for number, extent in enumerate(self.points.shape):
+            comb = _side(accesses, self.points, number, entry)
+            var = Var(f"ax{number}", extent.dtype)
+            loops.append(For(var, integer(0, var.dtype), to_expr(comb.count, entry, var.dtype), ()))
+            inside = entry.declare(var, ZERO, comb.count - 1)
+            point.append(to_expr(comb.at(Linear.of(var), inside), inside, var.dtype))
         return loops, tuple(point)
 
 
@@ -128,38 +129,19 @@ class _Redirector(Rescoper):
         )
 
 
-def _box(accesses: Sequence[Access], buffer: Buffer, entry: Facts) -> list[Side]:
-    """A box that holds what `accesses` touch in one run of the code after `entry`. It may overhang."""
+def _side(accesses: Sequence[Access], buffer: Buffer, dimension: int, entry: Facts) -> Comb:
+    """Indices that hold what `accesses` touch in one run of the code after `entry`. They may overhang."""
+    extent = entry.index(buffer.shape[dimension])
+    whole = spanning(ZERO, extent)
     if not accesses or any(access.place.frame is not buffer for access in accesses):
-        return [Side(ZERO, entry.index(extent)) for extent in buffer.shape]
-    return [_side(accesses, n, entry.index(extent), entry) for n, extent in enumerate(buffer.shape)]
-
-
-def _side(accesses: Sequence[Access], dimension: int, extent: Linear, entry: Facts) -> Side:
-    side = tile(accesses, dimension, entry)
-    if side.extent.constant >= (_SHORT if extent.terms else extent.constant):
-        side = _symbolic_side(accesses, dimension, entry) or side
-    if not is_plain(side.start) or entry.nonnegative(side.extent - extent):
-        return Side(ZERO, extent)
-    if not side.start.terms and not side.extent.terms and not extent.terms:
-        start = max(side.start.constant, 0)
-        return Side(
-            Linear(start), Linear(max(min((side.start + side.extent).constant, extent.constant) - start, 0))
-        )
-    return Side(ZERO, extent) if extent.terms and side.extent.constant >= 2**30 else side
-
-
-def _symbolic_side(accesses: Sequence[Access], dimension: int, entry: Facts) -> Side | None:
-    """The side, if its length depends on sizes and all the accesses agree on it."""
-    sides = set()
-    for access in accesses:
-        index = access.indices[dimension]
-        running = (access.facts.domains.keys() | index.vars) - entry.scope
-        low, high = access.facts.least(index, running), access.facts.greatest(index, running)
-        sides.add(Side(low, high - low + 1))
-    side = sides.pop()
-    is_symbolic = side.extent.terms and side.extent.vars <= entry.sizes
-    return side if not sides and is_symbolic and is_plain(side.start) and is_plain(side.extent) else None
+        return whole
+    comb = packed([(access.facts, access.indices[dimension]) for access in accesses], entry)
+    if entry.scope <= entry.sizes:  # outside all loops a copy has no gaps, so that compute_at can place it
+        first, last = comb.base, comb.last
+        first, last = entry.extreme("max", first, ZERO), entry.extreme("min", last, extent - 1)
+        comb = spanning(first, entry.extreme("max", last - first + 1, ZERO))
+    is_smaller = typical(comb.count, entry) < typical(extent, entry)
+    return comb if is_smaller and is_plain(comb.base) and is_plain(comb.count) else whole
 
 
 class Copy:
@@ -184,11 +166,10 @@ class Copy:
         """Leaves out just the points that are not touched. False, with no change, if they are not known."""
         if any(access.place.frame is not self.channel.points for access in self.accesses):
             return False
-        point = [self.facts.index(index) for index in self.point]
-        condition, exact = touched(self.accesses, point, self.entry, self.facts)
-        if exact:
+        point = Touch(self.facts, tuple(map(self.facts.index, self.point)))
+        if (condition := touched(self.accesses, point, self.entry)) is not None:
             self._guard(to_condition(condition, self.facts))
-        return exact
+        return condition is not None
 
     def _guard(self, condition: Expr) -> None:
         if condition != TRUE:

@@ -14,6 +14,7 @@ from functools import partial
 
 from tirc.analysis.access import Access
 from tirc.analysis.effects import written_params
+from tirc.analysis.footprint import is_plain
 from tirc.arith import Facts, Test, to_expr
 from tirc.arith.linear import junction
 from tirc.arith.sets import proves
@@ -25,7 +26,6 @@ from tirc.ir.walk import declared, expressions, has_effects, statements, subexpr
 from tirc.schedule.buffers import Mode, buffer_of, listed, scoped_name
 from tirc.schedule.cache import carry_out
 from tirc.schedule.copies import Channel, Indices
-from tirc.schedule.coverage import is_plain
 from tirc.schedule.index_map import IndexMap
 from tirc.schedule.inverse import Layout
 from tirc.schedule.staging import Staging
@@ -157,7 +157,7 @@ def _axes_in(user: Cursor[Block], exprs: Indices) -> list[Axis]:
         inside = junction("and", (Test(value), Test(facts.index(axis.stop) - value - 1)))
         if not is_fixed or not proves(facts, inside):
             raise TircError(
-                f"axis {axis.var.name} cannot index a cache: it is not known to stay between 0 and a fixed bound",
+                f"axis {axis.var.name} cannot index a cache: it is not proved to lie in a fixed range from 0",
                 notes=[note("it is declared here", axis.var.span or block.span)],
             )
     return axes

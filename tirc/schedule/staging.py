@@ -41,6 +41,8 @@ class Plan:
     #: Whether the cache keeps values from one run of that body to the next.
     lasting: bool
     copies: list[tuple[int, Stmt]] = field(default_factory=list)
+    #: Why other readers stay with the source.
+    passed_over: list[Obstacle] = field(default_factory=list)
 
 
 class Staging:
@@ -86,23 +88,29 @@ class Staging:
             group = near if beside is not None and beside >= position else far
             group[address] = [use for use in self.uses.all if use.user == address]
         writes = self._within(level, position, None, [use for use in self.uses.all if use.writes])
+        problems: dict[Address, Obstacle] = {}
         # A read is current if no write of its element comes between the copy and itself.
         for address, reads in list(near.items()):
             if (problem := self._stale(address, writes, reads, level)) is not None:
                 del near[address]
-                if address in wanted:
-                    raise problem
+                problems[address] = problem
         needed = [use for reads in near.values() for use in reads]
         feeders = self._within(level, 0, position, [use for use in self.uses.all if use.writes])
         for address, reads in list(far.items()):
             if (problem := self._stale_later(address, reads, level, feeders, needed)) is not None:
                 del far[address]
-                if address in wanted:
-                    raise problem
+                problems[address] = problem
+        if unserved := wanted & problems.keys():
+            raise problems[min(unserved)]
         served = sorted([*near, *far])
         last = max([position, *(position_beside(here, address) or 0 for address in near)])
         self._check_threads(level, position, last)
-        plan = Plan(level, [self.users[address] for address in served], lasting=bool(far))
+        plan = Plan(
+            level,
+            [self.users[address] for address in served],
+            lasting=bool(far),
+            passed_over=list(problems.values()),
+        )
         entry = _at(level, position)
         copy = self._copy_in(needed + (feeders if far else []), entry)
         plan.copies.append((position, copy.build(self.channel.name, level.stmt, inward=True)))
@@ -268,7 +276,7 @@ class Staging:
             if is_later or any(encloses(address_of(loop), use.address) for loop in repeated):
                 pointer = self.uses.accesses.escapes[self.channel.points]
                 raise Obstacle(
-                    f"a call may keep a pointer to {self.channel.cache.name}, and use it after the write-back",
+                    f"a call may keep a pointer to {self.channel.cache.name} past the write-back",
                     notes=[
                         note("this pointer promises nothing", pointer.span),
                         note("this call may use it", use.home.node.span),

@@ -26,8 +26,9 @@ def set_scope(sch: Schedule, block: BlockRef | str, buffer_index: int | str, sto
         accesses = sch.accesses()
         loops = accesses.declarations[old].loops
         if loop := next((it for it in loops if is_thread(it) and it.var in accesses.synchronized), None):
+            change = "stop" if is_shared(old) else "start"
             raise TircError(
-                f"the threads of loop {loop.var.name} would {'stop' if is_shared(old) else 'start'} sharing {old.name}",
+                f"the threads of loop {loop.var.name} would {change} sharing {old.name}",
                 notes=[note("it is declared inside that loop, which has a barrier", old.span)],
                 hint="declare it outside the thread loops",
             )
