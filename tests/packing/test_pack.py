@@ -6,7 +6,7 @@ import pytest
 from tirc.errors import Source, TircError
 from tirc.packing import Block, lower_bound, pack
 from tirc.packing.search import Search
-from tirc.packing.table import read_table
+from tirc.packing.table import pack_table, read_table
 
 
 def meet(a, b):
@@ -111,6 +111,7 @@ def test_a_table_as_a_spreadsheet_saves_it(text):
         (CLEAN + 'c,0,4,"1,024"\n', "t.csv:4:1: error: the size is '1,024'"),
         (CLEAN + "c,0,4,1,024\n", "5 cells"),
         (CLEAN + "c,0,4\n", "the size is missing"),
+        (CLEAN + "Total,2,10,12\n", "the total of those above"),
         (CLEAN + "c,4,0,1\n", "before it starts"),
         (CLEAN + "a,0,4,1\n", "two rows have the id 'a'"),
     ],
@@ -118,4 +119,29 @@ def test_a_table_as_a_spreadsheet_saves_it(text):
 def test_a_wrong_table_is_refused_with_its_cause(text, words):
     with pytest.raises(TircError) as error:
         read_table(Source("t.csv", text))
+    assert words in str(error.value)
+
+
+def test_a_table_gets_offsets_that_keep_its_alignments():
+    text = "id,lower,upper,size,alignment\na,0,4,5,\nb,2,6,4,8\nc,4,8,3,2\n"
+    rows = [line.split(",") for line in pack_table(Source("t.csv", text), None).splitlines()[1:]]
+    assert_valid(
+        [row.block for row in read_table(Source("t.csv", text)).rows], [int(row[-1]) for row in rows], 9
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "capacity", "words"),
+    [
+        (
+            "a,0,4,8,1\nb,2,6,4,1\n",
+            11,
+            "t.csv:2:1: error: it is proved that no packing fits 11: 2 rows that take 12",
+        ),
+        ("a,0,4,5,4\nb,2,6,5,4\n", 12, "it is proved that none exists"),
+    ],
+)
+def test_a_failure_to_fit_says_that_it_is_proved(rows, capacity, words):
+    with pytest.raises(TircError) as error:
+        pack_table(Source("t.csv", f"id,lower,upper,size,alignment\n{rows}"), capacity)
     assert words in str(error.value)

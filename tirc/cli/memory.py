@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from tirc.cli.common import combine, command, write
+from tirc.cli.common import combine, command, read, write
 from tirc.cli.compiling import Job, capacity_option, compiles, output_option, unchecked_option
 from tirc.cli.streams import stdout
 from tirc.cli.values import POWER_OF_TWO, SIZE
@@ -18,7 +18,6 @@ from tirc.passes.planning.seating import ALIGN
 from tirc.passes.share_storage import ShareStorage
 
 _options = combine(
-    click.argument("file"),
     output_option,
     click.option(
         "--report",
@@ -44,6 +43,7 @@ _options = combine(
     "tirc storage-rewrite rolling.tir --diff --remarks",
     "tirc storage-rewrite tile.tir --capacity shared=49152",
 )
+@click.argument("file")
 @_options
 def storage_rewrite(job: Job, /, **options: Any) -> None:
     """Make temporaries small, and let them share memory.
@@ -56,11 +56,32 @@ def storage_rewrite(job: Job, /, **options: Any) -> None:
 @command(
     "tirc plan-memory pipeline.tir --report table",
     "tirc plan-memory pipeline.tir --capacity global.npu=65536 -o planned.tir",
+    "tirc plan-memory --lifetimes buffers.csv --capacity 1048576",
 )
+@click.argument("file", required=False)
+@click.option("--lifetimes", metavar="CSV", help="Pack this id,lower,upper,size table in place of a program.")
 @_options
-def plan_memory(job: Job, /, **options: Any) -> None:
-    """Lower a program, and give every temporary an offset in its scope."""
-    _plan(job, pipelines.plan_memory, **options)
+def plan_memory(job: Job, /, lifetimes: str | None, **options: Any) -> None:
+    """Give every temporary an offset in its scope, and report the plan."""
+    if lifetimes is not None:
+        _pack_lifetimes(lifetimes, options["output"], dict(options["capacity"]))
+    elif options["file"] is None:
+        click.get_current_context().fail("give a FILE, or a table with --lifetimes")
+    else:
+        _plan(job, pipelines.plan_memory, **options)
+
+
+def _pack_lifetimes(file: str, output: str, capacity: dict[str, int]) -> None:
+    from tirc.packing.table import pack_table
+
+    context = click.get_current_context()
+    for param in context.command.params:
+        is_given = context.get_parameter_source(param.name or "") is click.core.ParameterSource.COMMANDLINE
+        if is_given and param.name not in ("lifetimes", "capacity", "output"):
+            context.fail(f"{param.get_error_hint(context)} is for programs, so it cannot go with --lifetimes")
+    if capacity.keys() - {"global"}:
+        context.fail("a table has no scopes, so its capacity is a plain number")
+    write(pack_table(read(file), capacity.get("global")), output)
 
 
 def _plan(

@@ -56,8 +56,8 @@ def _size(text: str) -> tuple[str, int]:
 
 
 def _capacity(text: str) -> tuple[str, int]:
-    """A scope, with a number of bytes that may be given in K, M or G, each 1,024 of the one before."""
-    scope, value = _split(text)
+    """A scope, global if none is named, with bytes that may be given in K, M or G, powers of 1,024."""
+    scope, value = _split(text) if "=" in text else ("global", text)
     if not (found := re.fullmatch(r"([0-9][0-9_,]{0,24})(?:([KMG])(?:iB)?)?", value, re.IGNORECASE)):
         raise ValueError(text)
     return scope, int(re.sub("[_,]", "", found[1])) << 10 * " KMG".index((found[2] or " ").upper())

@@ -23,11 +23,16 @@ class Packing(NamedTuple):
     floor: int
 
 
-def lower_bound(blocks: Sequence[Block]) -> int:
-    """The peak sum of the sizes alive at once."""
+def peak_of(blocks: Sequence[Block]) -> tuple[int, int]:
+    """The greatest sum of the sizes alive at once, and when it is first reached."""
     live = [block for block in blocks if block.start < block.stop]
     changes = sorted([(it.start, it.size) for it in live] + [(it.stop, -it.size) for it in live])
-    return max(accumulate(change for _, change in changes), default=0)
+    totals = zip(accumulate(change for _, change in changes), (time for time, _ in changes), strict=True)
+    return max(totals, key=lambda total: total[0], default=(0, 0))
+
+
+def lower_bound(blocks: Sequence[Block]) -> int:
+    return peak_of(blocks)[0]
 
 
 def height_of(blocks: Sequence[Block], offsets: Sequence[int]) -> int:

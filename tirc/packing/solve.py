@@ -18,8 +18,8 @@ _STEPS: Final = 1_500_000
 _STEPS_PER_BLOCK: Final = 1_000
 #: Steps for fitting a capacity, without which there is no plan at all.
 _STEPS_TO_FIT: Final = 60_000_000
-#: Where the lower bound is not reached, how many heights between it and the best so far are tried.
-_BISECTIONS: Final = 4
+#: Where the lower bound is not reached, each height above it gets one of this many shares of the steps.
+_SHARES: Final = 6
 
 
 def pack(blocks: Sequence[Block], capacity: int | None = None, effort: int = 1) -> Packing:
@@ -79,11 +79,10 @@ class _Solver:
     def lower(self, goal: int, unit: int, steps: int) -> int:
         """Tries for `goal`, and then for heights in between. Gives the steps that it took."""
         spent, low, target = 0, goal, goal
-        for attempt in range(_BISECTIONS + 1):
-            if low >= self.height or spent >= steps:
-                break
-            spent += self.fit(target, steps // 2 if attempt == 0 else steps // 2 // _BISECTIONS)
+        while low < self.height and spent < steps:
+            spent += self.fit(target, steps // 3 if target == goal else steps // _SHARES)
             if self.height > target:
                 low = target + unit
-            target = low + (self.height - low) // 2 // unit * unit
+            # A search that succeeds is much cheaper than one that gives up, so the steps down are short.
+            target = low + (self.height - low) * 2 // 3 // unit * unit
         return spent

@@ -8,10 +8,14 @@ from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
 from tirc.errors import Source, Span, TircError, note
-from tirc.packing.problem import Block
+from tirc.packing.problem import Block, lower_bound, peak_of
+from tirc.packing.solve import pack
 
 _REQUIRED: Final = ("id", "lower", "upper", "size")
 _DELIMITERS: Final = ",;\t"
+#: Packing is all that was asked for, so it may take some seconds.
+_EFFORT: Final = 25
+_LISTED: Final = 8
 
 
 class Row(NamedTuple):
@@ -33,6 +37,35 @@ class Table(NamedTuple):
         for row, offset in zip(self.rows, offsets, strict=True):
             writer.writerow([*(row.cells.get(column, "") for column in columns), offset])
         return text.getvalue()
+
+
+def pack_table(source: Source, capacity: int | None) -> str:
+    """The table with an offset for each row. Raises TircError if they are not found within `capacity`."""
+    table = read_table(source)
+    blocks = [row.block for row in table.rows]
+    packing = pack(blocks, capacity, _EFFORT if capacity is None else 1)
+    if capacity is None or packing.height <= capacity:
+        return table.with_offsets(packing.offsets)
+    if (peak := lower_bound(blocks)) > capacity:
+        raise _overflow(table, capacity)
+    verdict = "it is proved that none exists" if packing.floor > capacity else "one may still exist"
+    message = f"no packing into {capacity} was found, and {verdict}"
+    raise TircError(
+        message, hint=f"at most {peak} is alive at once, and the best packing takes {packing.height}"
+    )
+
+
+def _overflow(table: Table, capacity: int) -> TircError:
+    peak, when = peak_of([row.block for row in table.rows])
+    alive = [row for row in table.rows if row.block.start <= when < row.block.stop]
+    largest = sorted(alive, key=lambda row: -row.block.size)[:_LISTED]
+    cause = f"{len(alive)} rows that take {peak} are alive at {when}"
+    return TircError(
+        f"it is proved that no packing fits {capacity}: {cause}",
+        largest[0].span,
+        notes=[note(f"this one takes {row.block.size}", row.span) for row in largest[1:]],
+        hint=f"raise the capacity to {peak} or more, or shorten a lifetime",
+    )
 
 
 def read_table(source: Source) -> Table:
@@ -82,6 +115,8 @@ def _rows(columns: list[str], records: Iterator[tuple[list[str], Span]]) -> list
             raise TircError(
                 f"two rows have the id {name!r}", span, notes=[note("the first is here", rows[name].span)]
             )
+        if "total" in name.lower() and len(rows) > 1 and size == sum(it.block.size for it in rows.values()):
+            raise TircError("this row is the total of those above it", span, hint="remove it, or rename it")
         rows[name] = Row(cells, Block(lower, upper, size, align), span)
     return list(rows.values())
 
@@ -89,7 +124,7 @@ def _rows(columns: list[str], records: Iterator[tuple[list[str], Span]]) -> list
 def _number(cells: dict[str, str], column: str, span: Span) -> int:
     cell = cells.get(column, "")
     try:
-        return int(cell)
+        return int(cell.removesuffix(".00").removesuffix(".0"))
     except ValueError:
         hint = "write whole numbers in plain digits, with no separators, decimals or exponents"
         raise TircError(
