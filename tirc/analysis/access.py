@@ -2,18 +2,21 @@
 
 A storage is a parameter or an allocation. Views, windows and pointers are resolved to it, so two
 names for the same bytes meet. An access covers at least what the program touches, and exactly that
-if it is `definite`.
+if it is `certain`.
 """
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import product
 from math import gcd
 from typing import Final, NamedTuple
 
 from tirc.analysis.layout import element_count, position, strides_of, window_origin
 from tirc.analysis.scope import entry_facts, facts_after, facts_inside, guarded_exprs, may_jump
+from tirc.analysis.wmma import is_window, tiles
 from tirc.arith import ONE, ZERO, Facts, Linear
 from tirc.arith.linear import Opaque
 from tirc.ir import (
@@ -49,9 +52,15 @@ from tirc.ir.dtype import dtype
 from tirc.ir.expr import DIVISIONS
 from tirc.ir.intrinsics import BARRIER
 from tirc.ir.walk import statements, subexprs
+from tirc.ir.wmma import wmma_call
 
 #: The storage of whatever else a call may touch: a device's state, or memory behind a foreign pointer.
 WORLD: Final = Buffer("the outside world", dtype("uint8"), (integer(2**62, INT64),))
+#: Marks a block whose calls write every element of its `T.writes`, as their description shows.
+FILLS: Final = "tirc.fills"
+
+#: Up to this many pairs of a call and an escaped storage are all recorded.
+_MAX_REACHED: Final = 4096
 
 
 class Place(NamedTuple):
@@ -98,6 +107,11 @@ class Access(NamedTuple):
     guards: tuple[Expr, ...]  # within the statement
     writes: bool
     definite: bool  # a load or a store, not the promise of a pointer
+    described: bool = False  # of a call that is known to touch just these elements
+
+    @property
+    def certain(self) -> bool:
+        return self.definite or self.described
 
     @property
     def storage(self) -> Buffer:
@@ -183,6 +197,7 @@ class Accesses:
         self._inside: dict[Var, list[Access]] = {}
         self._within: dict[Buffer, bool] = {}
         self._handles: dict[Var, Expr] = {}
+        self._windows: dict[Buffer, Match] = {}
         self._extern_calls: list[tuple[Site, Call, Facts]] = []
         self._order = self._barriers = 0
         self._jumps = any(isinstance(stmt, Jump) for stmt in statements(func.body))
@@ -191,10 +206,10 @@ class Accesses:
         for buffer in (WORLD, *func.buffers):
             self.places[buffer] = Place(buffer, buffer, (), ZERO)
         self._visit(func.body, (), (), facts)
-        for site, call, facts in self._extern_calls:
-            for storage in self.escapes:
-                if self._is_live(storage, site):
-                    self._touch_all(site, call, storage, facts, 3)
+        for number, storage in self._reached_by_calls():
+            site, call, facts = self._extern_calls[number]
+            if self._is_live(storage, site):
+                self._touch_all(site, call, storage, facts, 3)
         self.all.sort(key=lambda access: access.site.order)
         for access in self.all:
             self.of.setdefault(access.storage, []).append(access)
@@ -221,6 +236,26 @@ class Accesses:
             room = storage_bytes(storage, facts) - storage_bytes(buffer, facts)
             self._within[buffer] = facts.within(start, room + 1)
         return self._within[buffer]
+
+    def _reached_by_calls(self) -> Iterable[tuple[int, Buffer]]:
+        """Each call, by its number, with each escaped storage.
+
+        Where there are too many such pairs, every call touches WORLD, which keeps the calls in order. A
+        storage then needs only the calls in the nests that name it, the nearest around those, and the last.
+        """
+        calls = [site.order for site, _, _ in self._extern_calls]
+        if len(calls) * len(self.escapes) <= _MAX_REACHED:
+            return product(range(len(calls)), self.escapes)
+        nests = [site.order for site in self.sites if not site.loops] + [self._order + 1]
+        named = [(it.storage, it.site) for it in self.all]
+        named += [(storage, site) for storage, sites in self.mentions.items() for site in sites]
+        pairs = dict.fromkeys((number, WORLD) for number in range(len(calls)))
+        for storage, nest in dict.fromkeys((it, bisect_right(nests, site.order)) for it, site in named):
+            if storage in self.escapes:
+                first, stop = bisect_left(calls, nests[nest - 1]), bisect_left(calls, nests[nest])
+                numbers = (*range(max(first - 1, 0), min(stop + 1, len(calls))), len(calls) - 1)
+                pairs.update(((number, storage), None) for number in numbers)
+        return pairs
 
     def _is_live(self, storage: Buffer, site: Site) -> bool:
         declared = self.declarations.get(storage)
@@ -283,6 +318,9 @@ class Accesses:
                 self._handles[var] = value
             case Match():
                 self._mention(stmt.source.buffer, site)
+                self._windows[stmt.buffer] = stmt
+            case Evaluate() if call := wmma_call(stmt):
+                self._wmma(site, call)
             case Evaluate() if is_barrier(stmt):
                 self._barriers += 1
                 self.synchronized.update(loop.var for loop in site.loops)
@@ -363,6 +401,13 @@ class Accesses:
                     self._touch_all(site, call, WORLD, facts, 3)
         self._extern_calls.append((site, call, facts))
 
+    def _wmma(self, site: Site, call: Call) -> None:
+        for tile in tiles(call, self._windows):
+            facts, window = site.facts, tile.pointer.buffer
+            place = self.places[window] if is_window(tile, self._windows, facts) else self._place(tile.view, facts)
+            box = [(ZERO, facts.index(extent)) for extent in tile.view.buffer.shape]
+            self._touch_box(site, tile.pointer, place, facts, 2 if tile.writes else 1, box, described=True)
+
     def _promise(self, site: Site, pointer: AccessPtr, facts: Facts) -> None:
         """The accesses of an access pointer: what its block declares, else its window, else its range."""
         place = self.places[pointer.buffer]
@@ -373,20 +418,24 @@ class Accesses:
             declared = () if block is None else (block.reads if mode == 1 else block.writes) or ()
             regions = [region for region in declared if self.places[region.buffer].storage is place.storage]
             source = self.declarations[pointer.buffer].stmt if pointer.buffer in self.declarations else None
+            fills = mode == 2 and block is not None and bool(dict(block.attrs).get(FILLS))
             for region in regions or ([source.source] if isinstance(source, Match) else []):
-                self._touch_region(site, pointer, region, facts, mode)
+                self._touch_region(site, pointer, region, facts, mode, described=fills and bool(regions))
             if not regions and not isinstance(source, Match):
                 start = _lasting(self._address(pointer, facts)[1])
                 frame = Buffer(pointer.buffer.name, pointer.element, (pointer.extent,))
                 self._touch_box(site, pointer, Place(place.storage, frame, (), start), facts, mode)
 
-    def _touch_region(self, site: Site, node: Expr, region: Region, facts: Facts, mode: int) -> None:
+    def _touch_region(
+        self, site: Site, node: Expr, region: Region, facts: Facts, mode: int, *, described: bool
+    ) -> None:
         place = self.places[region.buffer]
         starts = [facts.index(start) for start, _ in region.ranges]
         extents = [
             ONE if stop is None else facts.index(stop) - facts.index(start) for start, stop in region.ranges
         ]
-        self._touch_box(site, node, place, facts, mode, list(zip(starts, extents, strict=True)))
+        box = list(zip(starts, extents, strict=True))
+        self._touch_box(site, node, place, facts, mode, box, described=described)
 
     def _touch_all(self, site: Site, node: Expr, storage: Buffer, facts: Facts, mode: int) -> None:
         self._touch_box(site, node, self.places[storage], facts, mode)
@@ -399,6 +448,8 @@ class Accesses:
         facts: Facts,
         mode: int,
         box: list[tuple[Linear, Linear]] | None = None,
+        *,
+        described: bool = False,
     ) -> None:
         """Records that each `(start, extent)` of `box`, or the whole frame, may be read and written."""
         own = []
@@ -409,7 +460,7 @@ class Accesses:
         for writes in (False, True):
             if mode & (2 if writes else 1):
                 self.all.append(
-                    Access(site, node, buffer, place, place.indices(own), facts, (), writes, False)
+                    Access(site, node, buffer, place, place.indices(own), facts, (), writes, False, described)
                 )
 
 
