@@ -49,6 +49,7 @@ def apply_schedule(
             changes.append(_Change(span, module))
             module, start = sch.module, perf_counter()
     manager.context.remarks += sch.remarks
+    manager.context.schedules.append(sch)
     try:
         return then(module)
     except TircError as error:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from tirc.errors import Diagnostic, Span, TircError
 from tirc.ir import Module, PrimFunc, Stmt
 from tirc.ir.rewrite import deep, keep
 from tirc.ir.walk import statements
+from tirc.passes.hardware import Hardware
+
+if TYPE_CHECKING:
+    from tirc.schedule.state import Schedule
 
 
 @dataclass
@@ -20,6 +24,9 @@ class Context:
     #: The bytes that a scope can hold, and the values of sizes to plan for. Both are by name.
     capacity: Mapping[str, int] = field(default_factory=dict)
     sizes: Mapping[str, int] = field(default_factory=dict)
+    hardware: Hardware = field(default_factory=Hardware)
+    #: The schedules that have been applied, by the user or by passes, in order.
+    schedules: list[Schedule] = field(default_factory=list)
     remarks: list[Diagnostic] = field(default_factory=list)
     _made: set[Diagnostic] = field(default_factory=set, init=False)
 

@@ -1,0 +1,43 @@
+"""The order of the automatic scheduler's decisions."""
+
+from __future__ import annotations
+
+from tirc.ir import Module
+from tirc.ir.walk import statements
+from tirc.passes.auto.contractions import is_contraction, schedule_contraction
+from tirc.passes.auto.graph import Graph, blocks_in
+from tirc.passes.auto.inlining import inline_stages
+from tirc.passes.base import Context
+from tirc.passes.check_bounds import CheckBounds
+from tirc.schedule.state import Schedule, without_root
+
+
+def schedule_module(module: Module, context: Context) -> Module:
+    if not module.functions:
+        return module
+    touched = [identity for earlier in context.schedules for identity in _touched(earlier)]
+    sch = Schedule(module, module.functions[0].name, strict_float=context.strict_float)
+    for func in module.functions:
+        sch.focus(func.name)
+        graph = Graph(sch, context.hardware, touched)
+        if graph.stages or graph.irregular:
+            # A step may drop the very instances that are out of bounds, so they are refused first.
+            CheckBounds(runtime=False).run(func, Context())
+            _schedule(graph)
+    context.schedules.append(sch)
+    return sch.module
+
+
+def _touched(sch: Schedule) -> frozenset[object]:
+    """The blocks of the nests that the steps of `sch` changed or made."""
+    kept = {stmt for func in sch.original.functions for stmt in statements(func.body)}
+    nests = (stmt for func in sch.module.functions for stmt in without_root(func)[0].body)
+    return blocks_in(nest for nest in nests if nest not in kept)
+
+
+def _schedule(graph: Graph) -> None:
+    inline_stages(graph, spared=is_contraction)
+    for ref in [stage.ref for stage in graph.stages]:
+        if (stage := graph.stage(ref)) and is_contraction(stage):
+            with graph.attempt(settle=True):
+                schedule_contraction(graph, stage)

@@ -1,0 +1,24 @@
+"""What the automatic scheduler knows of a machine. It has no thread count, so no result can depend on one."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tirc.ir import DType
+
+
+class Hardware(NamedTuple):
+    """Sizes are in bytes, and the first two caches are those of one core. The default is x86-64-v3."""
+
+    vector_bytes: int = 32
+    registers: int = 16
+    l1: int = 32 << 10
+    l2: int = 512 << 10
+    l3: int = 8 << 20
+    line: int = 64
+    #: As LLVM spells them, such as "fma" or "avx512vnni".
+    features: frozenset[str] = frozenset({"avx2", "fma"})
+
+    def lanes(self, dtype: DType) -> int:
+        """How many scalars of `dtype` one register computes on. 16-bit floats are computed as float32."""
+        return max(1, self.vector_bytes // max(dtype.bytes, 4 if dtype.is_float else 1))
