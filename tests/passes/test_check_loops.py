@@ -104,6 +104,13 @@ def test_an_unproved_claim_runs_in_order(body):
     assert "T.parallel" not in text and "runs in order" in remarks[0]
 
 
+def test_a_claim_about_a_thousand_unrolled_stores_is_proved():
+    stores = "".join(f"\n    A[{k * 8} + i] += 1" for k in range(1000))
+    assert "T.parallel" in checked("A: 8008", f"for i in T.parallel(8):{stores}")[0]
+    with pytest.raises(TircError, match="cannot run in parallel"):
+        checked("A: 8008", f"for i in T.parallel(9):{stores}")
+
+
 def test_scratch_whose_last_value_is_used_runs_in_order():
     body = 'S = T.alloc_buffer((1,), "int32")\nfor i in T.parallel(8):\n    S[0] = A[i]\n    B[i] = S[0]\nA[0] = S[0]'
     module = transform(kernel("A: 8, B: 8", body), *checking(), given={"A": np.arange(8, dtype="int32")})

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Final, NamedTuple
 
 from tirc.analysis.access import WORLD, Access, Accesses
-from tirc.analysis.pairs import align, meeting, precedes, separates
+from tirc.analysis.pairs import align, meeting, merge_offsets, precedes, separates
 from tirc.arith import Facts
 from tirc.arith.algebra import evaluate
 from tirc.arith.sets import Instance
@@ -15,6 +15,7 @@ from tirc.ir import Buffer, For, Var
 
 #: Past this many pairs of distinct accesses to one storage, a dependence is assumed.
 _MAX_PAIRS: Final = 20_000
+_FEW_ACCESSES: Final = 6
 
 #: The values of the variables at one execution of an access.
 Iteration = Mapping[Var, int]
@@ -95,7 +96,7 @@ def find_dependence(
     system.require(related(first, second))
     if system.is_empty():
         return None
-    point = system.first_point() if system.witnesses and a.definite and b.definite else None
+    point = system.first_point() if system.witnesses and a.certain and b.certain else None
     return Dependence(a, b, None if point is None else (first.values(point), second.values(point)))
 
 
@@ -108,6 +109,12 @@ def suspects(accesses: Accesses, loop: For, group: Sequence[Access]) -> Iterator
         return
     outside = facts.scope
     pairs = list(zip(group, align(group), strict=True))
+    if len(group) > _FEW_ACCESSES:  # unrolled code is settled in one go
+        merged = merge_offsets([touch for _, touch in pairs])
+        if len(merged) <= _FEW_ACCESSES and all(
+            separates(a, b, loop.var, outside) for a in merged for b in merged
+        ):
+            return
     settled: dict[object, bool] = {}
     for position, (a, left) in enumerate(pairs):
         if a.writes:

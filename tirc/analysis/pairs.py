@@ -15,7 +15,7 @@ from tirc.analysis.access import Access, common_unit
 from tirc.arith import ZERO, Facts, Linear
 from tirc.arith.linear import Atom, Division, Product, Remainder, vars_of
 from tirc.arith.sets import Instance, System
-from tirc.ir import Buffer, Var
+from tirc.ir import INT64, Buffer, Var
 from tirc.ir.build import int_value
 
 
@@ -83,6 +83,25 @@ def symbolic_radices(touches: list[Touch], dimension: int) -> list[Linear]:
                             None
                         )
     return list(radices)
+
+
+def merge_offsets(touches: Sequence[Touch]) -> list[Touch]:
+    """Fewer touches that cover `touches`: those that differ only by constants become one."""
+    groups: dict[tuple[Facts, tuple[Linear, ...]], list[Touch]] = {}
+    for touch in touches:
+        groups.setdefault((touch.facts, tuple(at - at.constant for at in touch.indices)), []).append(touch)
+    merged = []
+    for (facts, moving), group in groups.items():
+        indices = []
+        for dimension, index in enumerate(moving):
+            offsets = sorted({touch.indices[dimension].constant for touch in group})
+            if step := gcd(*(offset - offsets[0] for offset in offsets)):
+                which = Var("offset", INT64)
+                facts = facts.declare(which, ZERO, Linear((offsets[-1] - offsets[0]) // step))
+                index += Linear.of(which) * step
+            indices.append(index + offsets[0])
+        merged.append(Touch(facts, tuple(indices)))
+    return merged
 
 
 def separates(a: Touch, b: Touch, var: Var | None, outside: Collection[Var]) -> bool:

@@ -9,6 +9,7 @@ from tirc.arith import Facts
 from tirc.ir import (
     Alloc,
     Assert,
+    Attrs,
     Binary,
     Block,
     Body,
@@ -29,28 +30,33 @@ from tirc.ir import (
     View,
     While,
 )
-from tirc.ir.build import all_of, binary, negate
+from tirc.ir.build import all_of, binary, chain, negate
 from tirc.ir.rewrite import Rewriter, keep
 from tirc.ir.walk import has_effects, statements
 
 
+def declared_bound(attrs: Attrs, var: Var, side: str) -> int | None:
+    """The "lower" or "upper" bound that a function's attributes give `var`."""
+    bounds = dict(attrs).get(f"tir_var_{side}_bound")
+    bound = bounds.get(var.name) if isinstance(bounds, Mapping) else None
+    bound = getattr(bound, "value", bound)
+    return bound if isinstance(bound, int) else None
+
+
 def entry_facts(func: PrimFunc) -> Facts:
     """Sizes and strides are not negative, and lie within the bounds that the function declares."""
-    attrs = dict(func.attrs)
 
-    def declared(key: str, var: Var, default: int) -> int:
-        bounds = attrs.get(key)
-        bound = bounds.get(var.name) if isinstance(bounds, Mapping) else None
-        bound = getattr(bound, "value", bound)
-        return bound if isinstance(bound, int) else default
+    def declared(side: str, var: Var, default: int) -> int:
+        bound = declared_bound(func.attrs, var, side)
+        return default if bound is None else bound
 
     facts = Facts()
-    layout = [expr for buffer in func.buffers for expr in buffer.layout]
+    layout = dict.fromkeys(expr for buffer in func.buffers for expr in buffer.layout)
     for var in (*func.sizes, *func.params):
         if isinstance(var, Var) and var.dtype.is_int and var.dtype.lanes == 1:
             low, high = var.dtype.limits
-            low = declared("tir_var_lower_bound", var, 0 if var in layout else low)
-            facts = facts.size(var, low, declared("tir_var_upper_bound", var, high))
+            low = declared("lower", var, 0 if var in layout else low)
+            facts = facts.size(var, low, declared("upper", var, high))
     for expr in layout:
         if expr.args:
             facts = facts.assume(binary(">=", expr, 0), asserted=True)
@@ -134,6 +140,13 @@ def guarded_exprs(stmt: Stmt) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:
     def push(node: Expr | Stmt, operands: tuple[Expr, ...], guards: tuple[Expr, ...]) -> None:
         if guards and (isinstance(node, Shuffle) or getattr(node, "name", None) == "reinterpret"):
             guards = tuple(guard for guard in guards if guard.dtype.lanes == 1)  # lanes change places
+        if isinstance(node, Binary) and node.op in ("and", "or"):  # a chain adds its guards one by one
+            links = []
+            for link in chain(node, node.op):
+                links.append((link, guards, False))
+                guards = (*guards, link if node.op == "and" else negate(link))
+            stack.extend(links[::-1])
+            return
         for position in range(len(operands) - 1, -1, -1):
             if not isinstance(operands[position], Var):
                 guard = guard_of(node, position)
