@@ -1,7 +1,7 @@
 """Times `tirc lower` as a whole process, beside an idle Python and, optionally, a peer's command.
 
     python benchmarks/startup.py examples/*.tir
-    python benchmarks/startup.py examples/matmul.tir --peer 'python lower_with_tvm.py'
+    python benchmarks/startup.py benchmarks/programs/*.tir --peer 'python benchmarks/lower_with_tvm.py'
 
 The commands take turns, so that a busy machine slows them alike, and each scores its median. Measure
 an ordinary `pip install .`, which is byte-compiled.
