@@ -1,6 +1,18 @@
-"""Seeded random programs whose temporaries are larger than what is used of them."""
+"""For the tests of the storage passes: helpers, and seeded programs with oversized temporaries."""
 
 import random
+from math import prod
+
+from tests.support import transform
+from tirc.ir import Alloc, Const
+from tirc.ir.walk import statements
+from tirc.passes.base import Context
+from tirc.passes.check_bounds import CheckBounds
+from tirc.passes.check_loops import CheckLoops
+from tirc.passes.drop_dead_stores import DropDeadStores
+from tirc.passes.fold_storage import FoldStorage
+from tirc.passes.place_buffers import PlaceBuffers
+from tirc.passes.shrink_buffers import ShrinkBuffers
 
 SIZE = 5  # the value to give the symbolic size n
 INPUT = 97  # elements of X
@@ -11,6 +23,25 @@ LIBS = {
     "total": lambda row, count: int(row[:count].sum()),
     "fill": lambda row, count, first: row.__setitem__(slice(count), range(first, first + count)),
 }
+
+
+def rewritten(program, **inputs):
+    """The program with its temporaries as small as they get, and the remarks. Each step is run."""
+    context = Context()
+    passes = CheckBounds(), PlaceBuffers(), CheckLoops(), DropDeadStores(), ShrinkBuffers(), FoldStorage()
+    module = transform(program, *passes, context=context, libs=LIBS, **inputs)
+    return module, [remark.message for remark in context.remarks]
+
+
+def sizes_of(module):
+    """The elements of each temporary: a number, or else the text of its extents."""
+
+    def size(shape):
+        is_constant = all(isinstance(extent, Const) for extent in shape)
+        return prod(extent.value for extent in shape) if is_constant else " x ".join(map(str, shape))
+
+    allocs = (stmt for stmt in statements(module.entry().body) if isinstance(stmt, Alloc))
+    return {alloc.buffer.name: size(alloc.buffer.shape) for alloc in allocs}
 
 
 class _Temporary:
@@ -207,6 +238,6 @@ class _Program:
 
 
 def random_footprints(seed):
-    """The text of a program and its sizes. It reads only what it has written, and its claims are true."""
+    """The text of a program and its sizes. A few read what they have not written."""
     program = _Program(seed)
     return program.text(), {"n": SIZE} if program.symbolic else {}

@@ -74,7 +74,7 @@ for o in range(4):
     ],
 )
 def test_a_value_that_passes_between_iterations_keeps_its_buffer_outside(body):
-    assert placed((8, 16), body) == [("", 128)]
+    assert [loops for loops, _ in placed((8, 16), body)] == [""]
 
 
 def test_a_buffer_stays_outside_the_loop_that_accumulates_into_it():

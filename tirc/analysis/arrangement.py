@@ -7,8 +7,12 @@ from typing import NamedTuple
 
 from tirc.analysis.coordinates import Axis, Stretch, Temporary
 from tirc.analysis.footprint import Comb
-from tirc.analysis.regions import in_steps, spanning
+from tirc.analysis.layout import offset_multiple
+from tirc.analysis.pairs import Touch
+from tirc.analysis.regions import in_steps, spanning, typical
+from tirc.analysis.wmma import starts_fragment
 from tirc.arith import ONE, ZERO, Facts, Linear
+from tirc.ir.wmma import is_fragment
 
 
 class Ring(NamedTuple):
@@ -36,6 +40,11 @@ class Arrangement(NamedTuple):
             for number, extent in enumerate(self.temporary.shape)
         )
 
+    @property
+    def elements(self) -> int:
+        """About how many, if sizes are symbolic."""
+        return prod(typical(extent, self.temporary.site.facts) for extent in self.shape)
+
     def changes(self, dimension: int) -> bool:
         return any(
             move and axis.dimension == dimension for axis, move in zip(self.axes, self.moves, strict=True)
@@ -52,6 +61,13 @@ class Arrangement(NamedTuple):
             new = new * move.count + move.position(in_steps(digit, facts) if has_gaps else digit, facts)
         return facts.recombine(new)
 
+    def numbered(self, touch: Touch) -> Touch:
+        """`touch` with one index: the element's number in the new buffer."""
+        facts, number = touch.facts, ZERO
+        for dimension, (old, extent) in enumerate(zip(touch.indices, self.shape, strict=True)):
+            number = number * extent + self.moved(dimension, old, facts)
+        return Touch(facts, (facts.recombine(number),))
+
     def starts(self, stretch: Stretch) -> list[Linear | None]:
         """In each dimension, where the stretch now starts, or None if it is no longer side by side."""
         facts, indices = stretch.touch
@@ -63,7 +79,18 @@ class Arrangement(NamedTuple):
 
     @property
     def keeps_stretches(self) -> bool:
-        return all(None not in self.starts(stretch) for stretch in self.temporary.stretches)
+        return all(map(self._keeps, self.temporary.stretches))
+
+    def _keeps(self, stretch: Stretch) -> bool:
+        facts, starts = stretch.touch.facts, [it for it in self.starts(stretch) if it is not None]
+        if len(starts) < len(stretch.along) or stretch.window is None:
+            return len(starts) == len(stretch.along)
+        if is_fragment(self.temporary.storage) and len(starts) > 1:
+            return starts_fragment(starts, self.shape, facts)
+        first = ZERO
+        for start, extent in zip(starts, self.shape, strict=True):
+            first = first * extent + start
+        return facts.modulo(first, offset_multiple(stretch.window)) == ZERO
 
     def _of(self, dimension: int) -> list[tuple[Axis, Comb | Ring]]:
         pairs = zip(self.axes, self.moves, strict=True)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 from tirc.analysis.access import WORLD, Access, Accesses, storage_bytes
 from tirc.analysis.dependence import Iteration
 from tirc.analysis.layout import position, through_window
-from tirc.arith import Facts, Formula, to_expr
+from tirc.analysis.pairs import Touch, symbolic_radices
+from tirc.arith import Facts, Formula, Linear, Test, to_expr
 from tirc.arith.linear import is_volatile
 from tirc.arith.sets import System, solve
 from tirc.ir import INT64, Buffer, Expr, Load, Match, Store
-from tirc.ir.build import binary, widen
+from tirc.ir.build import binary, integer, widen
+from tirc.ir.wmma import SIDE
 
 
 class Limit(NamedTuple):
@@ -33,9 +36,16 @@ class Limit(NamedTuple):
 
 
 def limits(accesses: Accesses, access: Access) -> Iterator[Limit]:
-    """What a load or a store must satisfy: its own shape, its windows' sources, and its storage."""
-    assert isinstance(access.node, Load | Store)
-    buffer, indices = access.buffer, access.node.indices
+    """What a load, a store or a wmma call must satisfy: its shape, its windows' sources, and its storage."""
+    if isinstance(access.node, Load | Store):
+        yield from _limits(accesses, access, access.buffer, access.node.indices)
+        return
+    tile = access.buffer if access.place is accesses.places[access.buffer] else access.place.frame
+    for corner in product((integer(0), integer(SIDE - 1)), repeat=2):
+        yield from _limits(accesses, access, tile, corner)
+
+
+def _limits(accesses: Accesses, access: Access, buffer: Buffer, indices: tuple[Expr, ...]) -> Iterator[Limit]:
     while True:
         for dimension, (index, extent) in enumerate(zip(indices, buffer.shape, strict=True)):
             yield Limit(buffer, dimension, index, extent)
@@ -44,7 +54,7 @@ def limits(accesses: Accesses, access: Access) -> Iterator[Limit]:
             break
         buffer, indices = declaration.source.buffer, through_window(declaration, indices)
     facts, (storage, _, _, start) = access.facts, access.place
-    if storage is not buffer and storage is not WORLD and not accesses.lies_within_storage(buffer):
+    if storage is not WORLD and not (buffer in accesses.places and accesses.lies_within_storage(buffer)):
         if start.volatile:
             return
         width = buffer.dtype.bytes
@@ -58,6 +68,8 @@ def check(facts: Facts, formula: Formula) -> bool | Iteration:
     formula = facts.reduce(formula)
     if formula is True or is_volatile(formula):
         return formula is True
+    if isinstance(formula, Test) and formula.op == ">=" and _leading_digit_holds(facts, formula.form):
+        return True
     failing, running = System(), System()
     instance = failing.instance(facts)
     failing.require(f"not ({instance.condition(formula)})")
@@ -72,3 +84,11 @@ def check(facts: Facts, formula: Formula) -> bool | Iteration:
             return False
     point = failing.first_point()
     return False if point is None else instance.values(point)
+
+
+def _leading_digit_holds(facts: Facts, form: Linear) -> bool:
+    """Whether `form` is `q * n + r` for a symbolic row length n, with `0 <= q` and `0 <= r < n`."""
+    for radix in symbolic_radices([Touch(facts, (form,))], 0):
+        if facts.nonnegative(radix - 1) and facts.nonnegative(facts.divide(form, radix)):
+            return True
+    return False

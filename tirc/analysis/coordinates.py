@@ -36,6 +36,7 @@ from tirc.ir import (
 )
 from tirc.ir.build import binary
 from tirc.ir.walk import has_effects, subexprs
+from tirc.ir.wmma import wmma_call
 
 _MAX_RADICES: Final = 8
 _MAX_DEGREE: Final = 4  # of a size within an extent
@@ -55,6 +56,7 @@ class Stretch(NamedTuple):
 
     touch: Touch
     along: tuple[Var | None, ...]  # for each dimension; None where it has one index
+    window: Buffer | None = None  # if they are one, which may need to stay aligned
 
 
 class Temporary(NamedTuple):
@@ -76,6 +78,12 @@ class Temporary(NamedTuple):
             whole = Axis(number, ONE, extent, tuple((facts, at[number]) for facts, at in self.touches))
             axes += _digits(whole, rows) if is_exact else [whole]
         return axes
+
+    def flattened(self) -> Temporary | None:
+        """As one dimension, if it has several, of constant extents, and no windows."""
+        if len(self.shape) < 2 or self.stretches or any(extent.terms for extent in self.shape):
+            return None
+        return _flat(self.storage, self.site, self.accesses)
 
     def readings(self) -> list[list[Axis]]:
         """The ways to take it as axes: with one dimension, both as rows and as it stands."""
@@ -121,7 +129,7 @@ def _temporary(accesses: Accesses, storage: Buffer) -> Temporary:
     site, group = accesses.declarations[storage], accesses.of[storage]
     if all(access.place.frame is storage for access in group) and not _views(accesses, storage):
         windows = [
-            region_stretch(it.stmt.source, it.facts)
+            region_stretch(it.stmt.source, it.facts)._replace(window=it.stmt.buffer)
             for it in accesses.mentions.get(storage, ())
             if isinstance(it.stmt, Match) and it.stmt.source.buffer is storage
         ]
@@ -129,6 +137,10 @@ def _temporary(accesses: Accesses, storage: Buffer) -> Temporary:
         return Temporary(
             storage, site, group, False, tuple(map(site.facts.index, storage.shape)), touches, windows
         )
+    return _flat(storage, site, group)
+
+
+def _flat(storage: Buffer, site: Site, group: list[Access]) -> Temporary:
     touches, pointers = [], []
     for access in group:
         if isinstance(access.node, AccessPtr):
@@ -161,6 +173,8 @@ def _fixed_by(accesses: Accesses, storage: Buffer) -> Diagnostic | None:
     for access in accesses.of[storage]:
         if has_effects(*(index for index in _index_exprs(access) if not index.exact)):
             return note("a call decides which element is used", access.node.span)
+        if wmma_call(access.site.stmt) and access.place.frame not in accesses.places:
+            return note("a wmma call counts on where its elements lie", access.node.span)
     sites = {site.order: site for site in accesses.mentions.get(storage, ())}.values()
     windows = any(isinstance(site.stmt, Match) for site in sites)
     ranged = {id(it.node) for it in accesses.of[storage] if it.place.frame not in accesses.places}
@@ -184,7 +198,7 @@ def _window_use(accesses: Accesses, storage: Buffer, site: Site) -> str | None:
         case Attr():
             return None
         case Match(window, source, binds):
-            stated = (*window.strides[:-1], *(() if window.offset is None else (window.offset,)))
+            stated = [*_movable_strides(site.stmt, site.facts), *filter(None, [window.offset])]
             if source.buffer is storage and not all(bound.exact for bound in source.exprs):
                 return "memory decides where a window on it lies"
             return (
@@ -192,6 +206,8 @@ def _window_use(accesses: Accesses, storage: Buffer, site: Site) -> str | None:
             )
         case View():
             return "it has both views and windows"
+        case stmt if wmma_call(stmt):
+            return None
     for pointer in _pointers(accesses, storage, site):
         window = pointer.buffer
         if (
@@ -201,6 +217,18 @@ def _window_use(accesses: Accesses, storage: Buffer, site: Site) -> str | None:
         ):
             return "a call gets a pointer into it, and is not told its strides"
     return None
+
+
+def _movable_strides(match: Match, facts: Facts) -> Iterator[Expr]:
+    """A stride cannot change if the window spans all the dimensions after it."""
+    spans_the_rest = True
+    sides = zip(
+        match.buffer.strides[::-1], match.buffer.shape[::-1], match.source.buffer.shape[::-1], strict=False
+    )
+    for stride, own, whole in sides:
+        if not spans_the_rest:
+            yield stride
+        spans_the_rest &= facts.index(own) == facts.index(whole)
 
 
 def _flat_use(accesses: Accesses, storage: Buffer, site: Site, ranged: set[int]) -> str | None:

@@ -24,6 +24,7 @@ Index = tuple[Facts, Linear]
 _TYPICAL_SIZE: Final = 4096
 _MAX_ANCHORS: Final = 4
 _MAX_STRIDES: Final = 8
+_MAX_CUTS: Final = 5  # one within another
 
 
 class Side(NamedTuple):
@@ -38,12 +39,18 @@ def tile(accesses: Sequence[Access], dimension: int, facts: Facts) -> Side:
 
     Its start moves with the variables in scope at `facts`, and may lie before the buffer's own.
     """
-    return _constant_side(_distinct((it.facts, it.indices[dimension]) for it in accesses), facts)
+    return _constant_sides(_distinct((it.facts, it.indices[dimension]) for it in accesses), facts)[0]
 
 
 def packed(indices: Iterable[Index], outer: Facts) -> Comb:
     """A small comb that holds each index. Its base moves with `outer`, and its count only with sizes."""
-    return _packed(_distinct((facts, in_steps(index, facts)) for facts, index in indices), outer)
+    distinct = _distinct((facts, in_steps(index, facts)) for facts, index in indices)
+    # A side that stays put may be the shortest, yet hide the gaps that show in one that moves.
+    shortest, *others = _sides(distinct, outer)
+    tried = [shortest] if shortest.start.terms else [shortest, *others[:1]]
+    return min(
+        (_without_gaps(distinct, side, outer) for side in tried), key=lambda it: typical(it.count, outer)
+    )
 
 
 def spanning(start: Linear, extent: Linear) -> Comb:
@@ -85,14 +92,15 @@ def _distinct(indices: Iterable[Index]) -> list[Index]:
 # Sides
 
 
-def _constant_side(indices: Sequence[Index], outer: Facts) -> Side:
+def _constant_sides(indices: Sequence[Index], outer: Facts) -> list[Side]:
+    """One that stays put, and one that moves with each index, shortest first."""
     outside = outer.scope
     anchors = dict.fromkeys([ZERO, *(_anchor(index, facts, outside) for facts, index in indices)])
     sides = []
     for anchor in list(anchors)[:_MAX_ANCHORS]:
         lows, highs = zip(*(facts.bounds(index - anchor) for facts, index in indices), strict=True)
         sides.append(Side(anchor + min(lows), Linear(max(max(highs) - min(lows) + 1, 1))))
-    return min(sides, key=lambda side: side.extent.constant)
+    return sorted(sides, key=lambda side: side.extent.constant)
 
 
 def _anchor(index: Linear, facts: Facts, outside: frozenset[Var]) -> Linear:
@@ -105,38 +113,40 @@ def _anchor(index: Linear, facts: Facts, outside: frozenset[Var]) -> Linear:
     )[0]
 
 
-def _side(indices: Sequence[Index], outer: Facts) -> Side:
-    """The constant side, or one whose length depends on sizes if that is shorter."""
-    side = _constant_side(indices, outer)
-    if outer.sizes and side.extent.constant > _TYPICAL_SIZE and all(is_affine(it) for _, it in indices):
+def _sides(indices: Sequence[Index], outer: Facts) -> list[Side]:
+    """The constant sides, or one whose length depends on sizes if that is shorter."""
+    sides = _constant_sides(indices, outer)
+    length = sides[0].extent.constant
+    if outer.sizes and length > _TYPICAL_SIZE and all(is_affine(index) for _, index in indices):
         comb = footprint(indices, outer, outer.scope)
         extent = outer.greatest(comb.last - comb.base + 1, outer.domains.keys() - outer.sizes)
-        if is_plain(extent) and extent.vars <= outer.sizes and typical(extent, outer) < side.extent.constant:
-            return Side(comb.base, outer.extreme("max", extent, ZERO))
-    return side
+        if is_plain(extent) and extent.vars <= outer.sizes and typical(extent, outer) < length:
+            return [Side(comb.base, outer.extreme("max", extent, ZERO))]
+    return sides
 
 
 # Gaps
 
 
-def _packed(indices: Sequence[Index], outer: Facts) -> Comb:
-    """Cuts the side at the stride that leaves out most, and then packs what is above and below it."""
-    start, extent = _side(indices, outer)
-    if extent.value is not None and extent.value <= 2:
+def _without_gaps(indices: Sequence[Index], side: Side, outer: Facts, cuts_left: int = _MAX_CUTS) -> Comb:
+    """Cuts `side` at the stride that leaves out most, and then packs what is above and below that."""
+    start, extent = side
+    if not cuts_left or (extent.value is not None and extent.value <= 2):
         return spanning(start, extent)
     offsets = [(facts, index - start) for facts, index in indices]
     runs = _runs(offsets)
     cuts = [cut for stride in _strides(offsets, runs) if (cut := _cut(runs, stride)) is not None]
-    for cut in sorted(cuts, key=lambda cut: cut.width / cut.stride)[:1]:
-        digits = [(facts, *facts.divmod(offset - cut.phase, cut.stride)) for facts, offset in offsets]
-        high = _distinct((facts, above) for facts, above, _ in digits)
-        if typical(_side(high, outer).extent, outer) * cut.width < typical(extent, outer):
-            coarse = _packed(high, outer)
-            fine = _packed(_distinct((facts, below) for facts, _, below in digits), outer)
-            base = start + cut.phase + coarse.base * cut.stride + fine.base
-            scaled = [Digit(stride * cut.stride, count) for stride, count in coarse.digits]
-            return Comb(base, (*fine.digits, *scaled))
-    return spanning(start, extent)
+    if not cuts:
+        return spanning(start, extent)
+    stride, phase, _ = min(cuts, key=lambda cut: cut.width / cut.stride)
+    digits = [(facts, *facts.divmod(offset - phase, stride)) for facts, offset in offsets]
+    high = _distinct((facts, above) for facts, above, _ in digits)
+    low = _distinct((facts, below) for facts, _, below in digits)
+    coarse, fine = (_without_gaps(part, _sides(part, outer)[0], outer, cuts_left - 1) for part in (high, low))
+    scaled = [Digit(unit * stride, count) for unit, count in coarse.digits]
+    comb = Comb(start + phase + coarse.base * stride + fine.base, (*fine.digits, *scaled))
+    fits = outer.nonnegative(fine.base - fine.last + stride - 1)  # its last tooth may be partly unused
+    return comb if fits and typical(comb.count, outer) < typical(extent, outer) else spanning(start, extent)
 
 
 #: For what moves in an index and its facts, the constants that are added to it.

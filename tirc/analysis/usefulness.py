@@ -7,7 +7,7 @@ that comes before it, or that comes after another store has replaced all that it
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Final
@@ -16,8 +16,9 @@ from tirc.analysis.access import Access, Accesses, Site, is_thread
 from tirc.analysis.bounds import check, limits
 from tirc.analysis.image import box_image, covers
 from tirc.analysis.pairs import align
-from tirc.arith import Test
+from tirc.arith import Linear, Test
 from tirc.ir import (
+    Alloc,
     Assert,
     Attr,
     Block,
@@ -34,16 +35,20 @@ from tirc.ir import (
 )
 from tirc.ir.walk import declared, has_effects, subexprs
 
-#: How many later stores are tried as the one that replaces a store, and how many reads may stand between.
+#: How many later stores are tried as the one that replaces a store, and how many reads must see that one.
 _LOOKAHEAD: Final = 8
+#: With more accesses of the storage than this between two stores, the first is kept.
+_MAX_BETWEEN: Final = 256
 
 
 class Usefulness:
     def __init__(self, accesses: Accesses) -> None:
         self.accesses = accesses
-        #: By a statement's order: what it reads and writes itself, and the statement around it.
+        #: By a statement's order: what it reads and writes itself, the statement around it, and the order
+        #: of the last one inside it.
         self.made: dict[int, list[Access]] = {}
         self.parents: dict[int, Site] = {}
+        self.ends: dict[int, int] = {}
         self._divides = {
             site.order
             for site, division, facts in accesses.divisions
@@ -58,6 +63,7 @@ class Usefulness:
             if open_sites:
                 self.parents[site.order] = open_sites[-1]
             open_sites.append(site)
+            self.ends |= dict.fromkeys((it.order for it in open_sites), site.order)
 
     def is_private(self, storage: Buffer) -> bool:
         """Whether `storage` is a temporary, and each access of it is known."""
@@ -93,7 +99,8 @@ class Usefulness:
         marker.mark(
             site for site in sites if self.acts(site) or (isinstance(site.stmt, Attr) and not site.stmt.body)
         )
-        if all(site.order in marker.wanted for site in sites if self._stores_privately(site)):
+        is_used = all(site.order in marker.marked for site in sites if isinstance(site.stmt, Alloc))
+        if is_used and all(site.order in marker.wanted for site in sites if self._stores_privately(site)):
             return {site.order for site in sites}, set()
         marker.mark(it for it in sites if it.order not in marker.marked and not self.stays_in_bounds(it))
         unread = (site for site in sites if self._stores_privately(site) and site.order not in marker.wanted)
@@ -116,28 +123,25 @@ class Usefulness:
 
     def is_replaced(self, write: Access) -> bool:
         """Whether a later store writes all that `write` does, before anything reads it."""
-        group, place = self.accesses.of[write.storage], self._positions[id(write)]
-        stores = self._fresh_stores.get(write.storage, [])
-        start = bisect_right(stores, write.site.order, key=lambda it: it.site.order)
-        return any(self._replaces(later, write, group, place) for later in stores[start : start + _LOOKAHEAD])
+        keys = (write.storage, write.indices), (write.storage, None)
+        for stores in (self._fresh_stores.get(key, []) for key in keys):
+            start = bisect_right(stores, write.site.order, key=_order)
+            if any(self._replaces(later, write) for later in stores[start : start + _LOOKAHEAD]):
+                return True
+        return False
 
     @cached_property
-    def _positions(self) -> dict[int, int]:
-        return {
-            id(access): place for group in self.accesses.of.values() for place, access in enumerate(group)
-        }
-
-    @cached_property
-    def _fresh_stores(self) -> dict[Buffer, list[Access]]:
-        """By storage, the stores that do not read it."""
-        stores: dict[Buffer, list[Access]] = {}
+    def _fresh_stores(self) -> dict[tuple[Buffer, tuple[Linear, ...] | None], list[Access]]:
+        """The stores that do not read their own storage: by storage, and also by indices."""
+        stores: dict[tuple[Buffer, tuple[Linear, ...] | None], list[Access]] = {}
         for access in self.accesses.all:
             loaded = (it.storage for it in self.made[access.site.order] if not it.writes)
             if access.writes and access.definite and access.storage not in loaded:
-                stores.setdefault(access.storage, []).append(access)
+                for indices in (access.indices, None):
+                    stores.setdefault((access.storage, indices), []).append(access)
         return stores
 
-    def _replaces(self, later: Access, write: Access, group: list[Access], place: int) -> bool:
+    def _replaces(self, later: Access, write: Access) -> bool:
         if _apart(later, write) or (tops := self._siblings(write.site, later.site)) is None:
             return False
         first, second = tops
@@ -146,19 +150,15 @@ class Usefulness:
         outer = first.facts.forget_memory()
         if later.facts.doubts > outer.doubts:
             return False
-        # The reads from the start of the first statement to the end of the second, in the body of both.
-        while place and group[place - 1].site.order >= first.order:
-            place -= 1
-        depth = len(first.path)
-        reads: list[Access] = []
-        for number in range(place, len(group)):
-            access = group[number]
-            if access.site.order > later.site.order and access.site.path[depth : depth + 1] != (second.stmt,):
-                break
-            if not access.writes and not _apart(access, write):
-                if access.site.order <= later.site.order or len(reads) == _LOOKAHEAD:
-                    return False
-                reads.append(access)
+        # From the start of the first statement to the end of the second, each read must see `later`.
+        group = self.accesses.of[write.storage]
+        start = bisect_left(group, first.order, key=_order)
+        stop = bisect_right(group, self.ends[second.order], key=_order)
+        if stop - start > _MAX_BETWEEN:
+            return False
+        reads = [it for it in group[start:stop] if not it.writes and not _apart(it, write)]
+        if len(reads) > _LOOKAHEAD or (reads and reads[0].site.order <= later.site.order):
+            return False
         source, point = align((later, write))
         reached = box_image(source, point, outer.scope)
         if reached is None or point.facts.reduce(reached) is not True:
@@ -172,6 +172,10 @@ class Usefulness:
         branch = a.path[-1] if a.path else None
         is_split = isinstance(branch, If) and a.stmt in branch.then and b.stmt in branch.otherwise
         return None if is_split else (a, b)
+
+
+def _order(access: Access) -> int:
+    return access.site.order
 
 
 def _never_runs(access: Access) -> bool:

@@ -10,13 +10,14 @@ how few slots each needs.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice, permutations
 from math import prod
 from typing import Final
 
 from tirc.analysis.access import Access, accesses_of
+from tirc.analysis.alignment import alignments
 from tirc.analysis.arrangement import Arrangement, Ring
 from tirc.analysis.conflicts import Conflicts, is_unordered
 from tirc.analysis.coordinates import Axis, Temporary, temporaries
@@ -24,7 +25,7 @@ from tirc.analysis.regions import typical
 from tirc.arith import lane
 from tirc.arith.linear import Remainder, vars_of
 from tirc.errors import Diagnostic, note
-from tirc.ir import Alloc, For, Load, LoopKind, PrimFunc, Store, Var
+from tirc.ir import Alloc, Block, For, Load, LoopKind, PrimFunc, Store, Var
 from tirc.ir.walk import statements
 from tirc.passes.base import Context, Pass
 from tirc.passes.rearrange import rearrange
@@ -33,6 +34,8 @@ from tirc.passes.rearrange import rearrange
 _HOT: Final = 1 << 16
 #: ...unless more bytes than this are at stake, or the memory is on the chip.
 _TRIVIAL_BYTES: Final = 16 << 10
+#: More than this share of a temporary is most of it.
+_MOST: Final = 0.75
 _MAX_ORDERS: Final = 6
 
 
@@ -60,62 +63,71 @@ class _Folding:
     def __init__(self, temporary: Temporary) -> None:
         self.temporary = temporary
         self.facts = temporary.site.facts
+        self.ring: Arrangement | None = None  # the least so far
         self.obstacle: Diagnostic | None = None
-        written, read = (
-            {loop.var: loop for it in temporary.accesses if it.writes is writes for loop in self._loops(it)}
-            for writes in (True, False)
+        depth = len(temporary.site.loops)
+        writes = [access for access in temporary.accesses if access.writes]
+        updated = {(access.site.order, access.indices) for access in writes}
+        reads = (
+            it for it in temporary.accesses if not it.writes and (it.site.order, it.indices) not in updated
         )
-        #: The loops that both write and read it, one iteration after another.
-        self.loops = [loop for var, loop in written.items() if var in read and not is_unordered(loop)]
+        read = {loop for access in reads for loop in access.loops[depth:]}
+        written = dict.fromkeys(loop for access in writes for loop in access.loops[depth:])
+        #: The loops that write it and use what they wrote, one iteration after another.
+        self.loops = [loop for loop in written if loop in read and not is_unordered(loop)]
 
     def best(self) -> Arrangement | Diagnostic | None:
         """The least ring, or what is in the way of one; None if nothing slides."""
-        if not self.loops:
-            return None
-        rings = [ring for axes in self.temporary.readings() for ring in self._rings(axes)]
-        return min(rings, key=self._elements, default=self.obstacle)
+        for axes in self.temporary.readings() if self.loops else ():
+            # What slides along two dimensions may need only part of its oldest row.
+            is_folded = self._try(self.temporary, axes) > 1 and self.ring
+            if is_folded and not self._has_aligned_rows() and (flat := self.temporary.flattened()):
+                self._try(flat, flat.axes())
+        return self.ring or self.obstacle
 
-    def _loops(self, access: Access) -> tuple[For, ...]:
-        return access.loops[len(self.temporary.site.loops) :]
+    def _has_aligned_rows(self) -> bool:
+        around = (stmt for access in self.temporary.accesses for stmt in access.site.path)
+        return any(isinstance(stmt, Block) and alignments(stmt) for stmt in around)
 
-    def _elements(self, arrangement: Arrangement) -> int:
-        return prod(typical(extent, self.facts) for extent in arrangement.shape)
-
-    def _rings(self, axes: list[Axis]) -> Iterator[Arrangement]:
+    def _try(self, temporary: Temporary, axes: list[Axis]) -> int:
+        """Keeps the least ring along `axes`, if it is the least so far. Says how many of them slide."""
         sliding = [number for number, axis in enumerate(axes) if self._may_slide(axis)]
         if not sliding:
-            return
-        if (conflicts := Conflicts.of(self.temporary, axes)) is None:
+            return 0
+        if (conflicts := Conflicts.of(temporary, axes)) is None:
             self.obstacle = note("its accesses are too many or too intricate to compare")
-            return
+            return 0
         for order in islice(permutations(sliding), _MAX_ORDERS):
-            ring = Arrangement(self.temporary, axes, [None] * len(axes))
+            ring = Arrangement(temporary, axes, [None] * len(axes))
             level = [number for number in range(len(axes)) if number not in sliding]
             for number in order:
                 ring = self._wrapped(ring, number, conflicts.spread(number, level))
                 level.append(number)
-            if any(ring.moves):
-                yield ring
+            if any(ring.moves) and (self.ring is None or ring.elements < self.ring.elements):
+                self.ring = ring
         self.obstacle = self.obstacle or note("all of it may be needed at once")
+        return len(sliding)
 
     def _may_slide(self, axis: Axis) -> bool:
         """Whether some loop moves the writes along `axis`, and what is outside it leaves room for a ring."""
         uses = list(zip(self.temporary.accesses, axis.values, strict=False))
         terms = {atom for access, (_, value) in uses if access.writes for atom in value.terms}
         turning = {var for atom in terms if isinstance(atom, Remainder) for var in atom.vars}
-        moving = {var for atom in terms if not isinstance(atom, Remainder) for var in vars_of(atom)}
-        loop = next((it for it in self.loops if it.var in moving - turning), None)
-        if loop is None:
+        moving = {var for atom in terms for var in vars_of(atom)}
+        loop = next((it for it in self.loops if it.var in moving), None)
+        if loop is None or loop.var in turning:  # then it is a ring already
             return False
         # All that is written before the loop is there at one time, and so is all that is read after it.
-        outside = [(access, value) for access, value in uses if loop not in access.loops]
-        start = next(access.site.order for access, _ in uses if loop in access.loops)
-        outer = self.facts.scope | {it.var for it in self.loops if loop in statements(it.body)}
-        for access, (facts, value) in outside:
-            if access.writes == (access.site.order < start):
-                running = facts.domains.keys() - outer
+        first = next(access for access, _ in uses if loop in access.loops)
+        around = self.facts.scope | {it.var for it in first.loops[: first.loops.index(loop)]}
+        for access, (facts, value) in uses:
+            if loop not in access.loops and access.writes == (access.site.order < first.site.order):
+                running = facts.domains.keys() - around
                 reach = facts.greatest(value, running) - facts.least(value, running) + 1
-                if 4 * typical(reach, facts) > 3 * typical(axis.extent, facts):
+                if typical(reach, facts) > typical(axis.extent, facts) * _MOST:
+                    when = "written before" if access.writes else "read after"
+                    reason = f"most of it is {when} the loop over {loop.var.name}"
+                    self.obstacle = self.obstacle or note(reason, access.node.span)
                     return False
         return True
 
@@ -137,9 +149,11 @@ class _Folding:
         return ring
 
     def _saves_little(self, old: Arrangement, new: Arrangement) -> bool:
-        storage = self.temporary.storage
-        saved = (self._elements(old) - self._elements(new)) * storage.dtype.bytes
-        return saved <= _TRIVIAL_BYTES and storage.scope in ("global", "local")
+        storage, before = self.temporary.storage, min(old.elements, (self.ring or old).elements)
+        if new.elements > before * _MOST:
+            return True
+        is_plentiful = storage.scope in ("global", "local")
+        return is_plentiful and (before - new.elements) * storage.dtype.bytes <= _TRIVIAL_BYTES
 
     def _scattered(self, axis: Axis, slots: int) -> Access | None:
         """An access that would wrap within a vector, or within the innermost loop of a hot nest."""

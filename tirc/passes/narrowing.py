@@ -18,7 +18,7 @@ from tirc.analysis.footprint import Comb, is_plain
 from tirc.analysis.regions import Index, is_affine, packed, spanning, typical
 from tirc.analysis.usefulness import Usefulness
 from tirc.arith import ZERO, Facts, Formula, Linear, Test, to_condition, to_expr
-from tirc.arith.linear import forms_in, junction
+from tirc.arith.linear import Quotient, forms_in, junction
 from tirc.ir import Buffer, For, If, LoopKind, PrimFunc, Stmt, Store, Var
 from tirc.ir.rewrite import Rewriter
 
@@ -75,17 +75,15 @@ class _Planner:
         self.loops: dict[Var, _Narrowing] = {}
         self.guards: dict[int, Formula] = {}  # by the order of a store
         self._readings: dict[Buffer, list[list[Axis]]] = {}
+        self._harmless: dict[Buffer, bool] = {}
         self._demands: dict[tuple[int, tuple[int, ...] | None], Comb] = {}
 
     def plan(self) -> None:
         sites, usefulness = self.accesses.sites, self.usefulness
         busy = {loop.var for site in sites if usefulness.acts(site) for loop in site.loops}
-        ends: dict[Var, int] = {}  # the order of the last statement in each loop
         for site in reversed(sites):
-            for around in site.loops:
-                ends.setdefault(around.var, site.order)
             if isinstance(loop := site.stmt, For) and loop.var not in busy and not usefulness.acts(site):
-                self._plan_loop(site, loop, ends.get(loop.var, site.order))
+                self._plan_loop(site, loop, usefulness.ends[site.order])
         for access in self.accesses.all:
             if self._is_store(access) and not any(loop.var in self.loops for loop in access.loops):
                 self._plan_guard(access)
@@ -95,13 +93,20 @@ class _Planner:
 
     def _may_skip(self, sites: Iterable[Site], stores: Iterable[Access]) -> bool:
         """Whether none of `sites` can fail, and no update of what `stores` would leave unset."""
-        updates = [
-            it.site for store in stores for it in self.accesses.of[store.storage] if it.writes and it.definite
-        ]
-        return all(
-            not self.usefulness.acts(site) and self.usefulness.stays_in_bounds(site)
-            for site in (*sites, *updates)
+        return all(map(self._is_harmless, sites)) and all(
+            self._updates_harmlessly(it.storage) for it in stores
         )
+
+    def _is_harmless(self, site: Site) -> bool:
+        return not self.usefulness.acts(site) and self.usefulness.stays_in_bounds(site)
+
+    def _updates_harmlessly(self, storage: Buffer) -> bool:
+        if storage not in self._harmless:
+            group = self.accesses.of[storage]
+            reading = {it.site.order for it in group if not it.writes}
+            updates = (it.site for it in group if it.writes and it.definite and it.site.order in reading)
+            self._harmless[storage] = all(map(self._is_harmless, updates))
+        return self._harmless[storage]
 
     # What is read
 
@@ -113,7 +118,7 @@ class _Planner:
         """
         temporary = self.temporaries[store.storage]
         if store.storage not in self._readings:
-            self._readings[store.storage] = temporary.readings()
+            self._readings[store.storage] = _readings(temporary)
         for axes in self._readings[store.storage]:
             wants = []
             for axis in axes:
@@ -220,6 +225,14 @@ class _Planner:
         is_masked = any(loop.kind is LoopKind.VECTORIZED for loop in store.loops)
         if share <= (_WORTH_A_MASK if is_masked else _WORTHWHILE) and self._may_skip([store.site], [store]):
             self.guards[store.site.order] = guard
+
+
+def _readings(temporary: Temporary) -> list[list[Axis]]:
+    """A loop that was fused from several walks the dimensions as one."""
+    written = (index for access in temporary.accesses if access.writes for index in access.indices)
+    is_fused = any(isinstance(atom, Quotient) for index in written for atom in index.terms)
+    flat = temporary.flattened() if is_fused else None
+    return temporary.readings() + ([flat.axes()] if flat else [])
 
 
 def _iterations(want: _Want, inner: Facts, loop: For, facts: Facts, whole: Comb) -> Comb | None:

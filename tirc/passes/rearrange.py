@@ -96,7 +96,7 @@ class _Rearranger(Rewriter):
             if not arrangement.changes(number):
                 continue
             old, stop = region.ranges[number]
-            if start is None or not (old.exact and (stop or old).exact):
+            if start is None or not (old.exact and (stop or old).exact and start.vars <= facts.scope):
                 ranges[number] = whole[number]
             else:
                 end = stop and to_expr(start + facts.index(stop) - facts.index(old), facts, _type(stop))
