@@ -85,7 +85,7 @@ def _is_cooperative(loop: For, group: Sequence[Access]) -> bool:
             return False
         guards = [form for guard in write.facts.guards for form in forms_in(guard)]
         operands = [write.facts.index(var) for var in variables(*write.site.stmt.exprs) if var.dtype.is_int]
-        if not write.definite or any(loop.var in form.vars for form in (*write.indices, *guards, *operands)):
+        if not write.certain or any(loop.var in form.vars for form in (*write.indices, *guards, *operands)):
             return False
     return True
 

@@ -45,7 +45,7 @@ def covers(write: Access, read: Access, outer: Facts, *, in_time: bool = False) 
 
     With `in_time`, each element must be stored before it is read.
     """
-    if not write.definite or write.facts.doubts > outer.doubts:
+    if not write.certain or write.facts.doubts > outer.doubts:
         return False
     source, point = align((write, read))
     reached = image(

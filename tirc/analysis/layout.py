@@ -35,6 +35,13 @@ def element_count(buffer: Buffer) -> Expr:
     return _times(buffer.shape[0], strides_of(buffer)[0]) if buffer.shape else integer(1)
 
 
+def offset_multiple(buffer: Buffer) -> int:
+    """What the position of a buffer's first element, in the memory that it is bound to, is a multiple of."""
+    if buffer.offset_factor:
+        return buffer.offset_factor
+    return max((buffer.align or 1) // buffer.dtype.bytes, 1) if buffer.offset is None else 1
+
+
 def window_origin(match: Match) -> tuple[Expr, ...]:
     """The indices, in its source, of a window's first element."""
     return tuple(bounds.start for bounds in match.source.ranges)

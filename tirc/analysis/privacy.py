@@ -37,7 +37,7 @@ def plainly_covered(accesses: Accesses, loop: For, group: Sequence[Access]) -> b
 
 def _surely_writes(access: Access, entry: Facts) -> bool:
     """Whether, in a loop with the facts `entry` before it, the guards alone say when `access` writes."""
-    return access.writes and access.definite and access.facts.doubts == entry.forget_memory().doubts
+    return access.writes and access.certain and access.facts.doubts == entry.forget_memory().doubts
 
 
 def _covers(accesses: Accesses, write: Access, filled: Touch, read: Access, touch: Touch) -> bool:
@@ -138,7 +138,7 @@ def _unless_rewritten(
     (write, first), (read, second, touch) = source, target
     running = [var for var, domain in touch.facts.domains.items() if domain.full]
     reader = [second.name(var) for var in running]
-    covers, exact = [], system.witnesses and write.definite and read.definite
+    covers, exact = [], system.witnesses and write.certain and read.certain
     for other, filled in covering:
         cover, earlier, later = meeting(filled, touch, iteration)
         cover.require(in_order(other, earlier, read, later))

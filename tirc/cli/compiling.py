@@ -30,6 +30,7 @@ class Shown(NamedTuple):
     dump_dir: str | None = None
     time_passes: bool = False
     remarks: bool = False
+    emit_schedule: bool = False
 
 
 class Job:
@@ -55,7 +56,7 @@ class Job:
 
     def emit(self, module: Module, output: str) -> None:
         with self.timed("(print)"):
-            text = str(module)
+            text = self.compilation.schedule_text() if self.emits_schedule else str(module)
         self.finish()
         write(text, output)
 
@@ -67,6 +68,10 @@ class Job:
             from tirc.report.tables import show_timings
 
             stderr.show(show_timings(self._timings))
+
+    @property
+    def emits_schedule(self) -> bool:
+        return self._shown.emit_schedule
 
     @property
     def seconds(self) -> float:
@@ -110,6 +115,13 @@ schedule_option = click.option(
     callback=lambda context, option, file: None if file is None else read(file),
     help="Apply the steps of this .sched file first.",
 )
+intrin_option = click.option(
+    "--intrin",
+    metavar="FILE",
+    multiple=True,
+    callback=lambda context, option, files: tuple(map(read, files)),
+    help="Intrinsics for tensorize. May be repeated.",
+)
 remarks_option = click.option("--remarks", is_flag=True, help="Say what was not done, and why.")
 capacity_option = click.option(
     "--capacity", type=CAPACITY, multiple=True, help="What a scope can hold. May be repeated."
@@ -130,7 +142,7 @@ def lowering_options(level: int) -> Decorator:
             type=click.IntRange(0, 2),
             default=level,
             metavar="LEVEL",
-            help=f"0 only lowers; 1 and 2 also optimise. Default: {level}.",
+            help=f"0 only lowers; 1 optimises; 2 also schedules loops. Default: {level}.",
         ),
         unchecked_option,
     )
@@ -147,10 +159,14 @@ def compiles(function: Callable[..., Any]) -> Callable[..., Any]:
 
     return combine(
         schedule_option,
+        intrin_option,
+        click.option("--simulate", is_flag=True, help="Run intrinsics' descriptions, not their kernels."),
         func_option,
         click.option(
             "--strict-float", is_flag=True, help="Never reorder a reduction or fuse its multiply-adds."
         ),
+        click.option("--target", metavar="CPU", help="Optimise for this CPU. Default: host; for text, avx2."),
+        click.option("--emit-schedule", is_flag=True, help="Only print the steps taken, as a .sched file."),
         click.option("--diff", is_flag=True, help="Show what each pass changed."),
         click.option("--dump-dir", metavar="DIR", help="Write the program here after each pass."),
         click.option("--stop-after", metavar="PASS", help="Stop after this pass; PASS:2 is its second run."),

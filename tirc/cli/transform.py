@@ -10,13 +10,13 @@ from tirc.cli.compiling import (
     Shown,
     compiles,
     func_option,
+    intrin_option,
     lowering_options,
     output_option,
     remarks_option,
     schedule_option,
 )
 from tirc.driver.options import Options
-from tirc.driver.pipelines import PASSES, PIPELINES
 from tirc.errors import Source
 
 
@@ -51,6 +51,7 @@ def opt(job: Job, file: str, specs: tuple[str, ...], output: str) -> None:
 
     `tirc passes` lists them, with their options.
     """
+    from tirc.driver.graph_pipelines import PASSES, PIPELINES
     from tirc.driver.specs import parse_spec
 
     passes = [each for spec in specs for each in parse_spec(Source("-p", spec), PASSES, PIPELINES)]
@@ -60,16 +61,19 @@ def opt(job: Job, file: str, specs: tuple[str, ...], output: str) -> None:
 @command("tirc check kernels/*.tir", "tirc check --remarks gather.tir")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @schedule_option
+@intrin_option
 @func_option
 @remarks_option
-def check(files: tuple[str, ...], schedule: Source | None, func: str | None, remarks: bool) -> bool:
+def check(
+    files: tuple[str, ...], schedule: Source | None, intrin: tuple[Source, ...], func: str | None, remarks: bool
+) -> bool:
     """Check names, types, bounds and loop kinds.
 
     It prints nothing for a correct program.
     """
 
     def check_one(file: str) -> None:
-        job = Job(Options(func=func, schedule=schedule), Shown(remarks=remarks))
+        job = Job(Options(func=func, schedule=schedule, intrin=intrin), Shown(remarks=remarks))
         job.compilation.check(job.parse(file))
         job.finish()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from tirc import syntax
@@ -39,13 +40,17 @@ def lower(
     source: Program,
     *,
     schedule: Text | None = None,
+    intrin: Text | Sequence[Text] = (),
+    simulate: bool = False,
     func: str | None = None,
     opt: int = 1,
+    target: str | None = None,
     strict_float: bool = False,
     unchecked: bool = False,
 ) -> Module:
     """Checks a program and lowers it to flat loops, as `tirc lower` does."""
-    compilation = _start(Options(func, opt, strict_float, unchecked), schedule)
+    options = Options(func, opt, strict_float, unchecked, target=target, simulate=simulate)
+    compilation = _start(options, schedule, intrin)
     return compilation.lower(compilation.select(parse(source)))
 
 
@@ -53,10 +58,13 @@ def compile(
     source: Program,
     *,
     schedule: Text | None = None,
+    intrin: Text | Sequence[Text] = (),
+    simulate: bool = False,
     func: str | None = None,
     opt: int = 2,
     threads: int | None = None,
     libs: Libs | None = None,
+    constants: Mapping[str, object] | None = None,
     target: str | None = None,
     strict_float: bool = False,
     unchecked: bool = False,
@@ -64,11 +72,16 @@ def compile(
 ) -> Kernel:
     """Compiles a program's entry function. Call the result with its arguments, in parameter order.
 
+    A kernel writes its arrays in place. A graph function returns a new array, or a tuple.
+
     schedule      steps to apply first: the Path of a .sched file, or its text
+    intrin        intrinsics that the schedule names: the Path of a .tir file, its text, or a list of those
+    simulate      run the intrinsics' descriptions in place of their implementations
     func          the entry; by default `main`, or the only public function
-    opt           0 only lowers; 1 and 2 also optimise
+    opt           0 only lowers; 1 optimises loops as they are written; 2 also schedules them
     threads       for parallel loops; by default, one for each core
     libs          extern kernels: paths of .so, .c or .py files, or a dict of callables
+    constants     arrays for parameters of a graph function, by name: copied, and left out of the call
     target        the CPU to generate code for; by default, the host's
     strict_float  never reorder a reduction or fuse its multiply-adds
     unchecked     drop the run-time checks of accesses that were not proved in bounds
@@ -78,16 +91,29 @@ def compile(
 
     if threads is not None and not (isinstance(threads, int) and threads >= 1):
         raise OptionError(f"threads cannot be {threads!r}", hint="give 1 or more, or None for every core")
-    compilation = _start(Options(func, opt, strict_float, unchecked), schedule)
-    machine = Machine(target, threads, interpret)
+    options = Options(func, opt, strict_float, unchecked, target=target, simulate=simulate)
+    compilation = _start(options, schedule, intrin)
+    machine = Machine(threads, interpret)
     prepared = compilation.prepare(compilation.select(parse(source)), machine)
-    return compilation.load(prepared, machine, Externs(libs))
+    return compilation.load(prepared, machine, Externs(libs), constants)
 
 
-def _start(options: Options, schedule: Text | None) -> Compilation:
+def _start(options: Options, schedule: Text | None, intrin: Text | Sequence[Text] | None) -> Compilation:
     if options.opt not in (0, 1, 2):
         raise OptionError(f"opt cannot be {options.opt!r}", hint="give 0, 1 or 2")
+    files = intrin if isinstance(intrin, list | tuple) else [] if intrin is None else [intrin]
+    options = options._replace(intrin=tuple(map(_read_intrinsics, files)))
     return Compilation(options._replace(schedule=None if schedule is None else _read_schedule(schedule)))
+
+
+def _read_intrinsics(file: object) -> Source:
+    if isinstance(file, os.PathLike):
+        return syntax.read_source(os.fspath(file))
+    if not isinstance(file, str):
+        raise TircError(f"cannot read intrinsics from a {type(file).__name__}", hint="give text or a Path")
+    if re.fullmatch(r".*\.(tir|py)", file):
+        raise TircError("a string is the text of intrinsics, not a file's name", hint=f"pass Path({file!r})")
+    return syntax.as_source(file, "<intrin>")
 
 
 def _read_schedule(schedule: Text) -> Source:

@@ -6,35 +6,40 @@ The Python interface and every command go through here, so they cannot disagree.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from tirc.analysis.effects import called_by
 from tirc.driver import pipelines
 from tirc.driver.manager import Observer, PassManager
 from tirc.driver.options import Machine, Options
-from tirc.ir import Call, Callee, Module, PrimFunc
-from tirc.ir.walk import expressions
+from tirc.errors import TircError
+from tirc.ir import Module, PrimFunc
 from tirc.passes.base import Context, Pass
+from tirc.passes.hardware import Hardware
 
 if TYPE_CHECKING:
     from tirc.backend.shim import Externs
 
-#: Takes arrays and scalars in parameter order, and writes the arrays in place.
+#: Takes arrays and scalars in parameter order, and writes the arrays in place; or gives a graph's result.
 Kernel = Callable[..., Any]
 
 
 class Compilation:
     def __init__(self, options: Options, observers: Sequence[Observer] = ()) -> None:
         self.options = options
-        self.context = Context(strict_float=options.strict_float)
+        self.context = Context(options.strict_float, intrin=options.intrin, simulate=options.simulate)
         self._manager = PassManager(self.context, observers)
+        if options.target is not None:
+            self.context.hardware = _hardware(options.target)
 
     def select(self, module: Module) -> Module:
         """The whole module; or, if the options name a function, that one and those that it calls."""
         if self.options.func is None:
             return module
-        return _reachable(module, module.entry(self.options.func))
+        return _reachable(module, module.main(self.options.func).name)
 
     def check(self, module: Module) -> Module:
         """Refuses a wrong program, and gives back a right one as the schedule, if any, leaves it."""
@@ -52,7 +57,7 @@ class Compilation:
         """Applies the schedule, if any, and then a pipeline that makes its own checks."""
         if self._stops_in_schedule:
             return self.check(module)
-        passes = self._until_stop(pipeline)
+        passes = self._until_stop(_complete(pipeline, module))
         return self._scheduled(module, lambda it: self._manager.run(it, passes))
 
     def prepare(self, module: Module, machine: Machine) -> Module:
@@ -62,26 +67,57 @@ class Compilation:
         pass left, so a wrong result can be traced to a pass.
         """
         stopped = self.options.stop_after is not None
+        if self.options.opt > 1 and not machine.interpret:
+            self.context.hardware = _hardware(self.options.target or "host")
         if machine.interpret:
             return self.lower(module) if stopped else self.check(module)
         level, checked = self.options.opt, not self.options.unchecked
         if stopped:
-            return self._manager.run(self.lower(module), pipelines.native(0, checked=checked))
+            rest = _complete(pipelines.native(0, checked=checked), module)
+            return self._manager.run(self.lower(module), rest)
         return self.run(module, pipelines.native(level, checked=checked))
 
-    def load(self, prepared: Module, machine: Machine, externs: Externs) -> Kernel:
-        entry = prepared.entry(self.options.func)
-        module = _reachable(prepared, entry)
+    def schedule_text(self) -> str:
+        """The steps taken so far, by the user's schedule and by passes, as a `.sched` file."""
+        from tirc.schedule.trace import trace_text
+
+        return "".join(map(trace_text, self.context.schedules))
+
+    def load(
+        self,
+        prepared: Module,
+        machine: Machine,
+        externs: Externs,
+        constants: Mapping[str, object] | None = None,
+    ) -> Kernel:
+        entry = prepared.main(self.options.func)
+        module = _reachable(prepared, entry.name)
+        if isinstance(entry, PrimFunc):
+            if constants:
+                hint = "pass them in each call"
+                raise TircError(f"{entry.name} is a kernel, so it takes no constants", entry.span, hint=hint)
+            return self._load_kernel(module, entry.name, machine, externs)
+        if machine.interpret:
+            from tirc.backend.interpreter.graphs import GraphInterpreter
+
+            return GraphInterpreter(module, entry, externs, constants)
+        from tirc.backend.llvm.graphs import NativeModel
+
+        return NativeModel(
+            module, entry, partial(self._load_kernel, machine=machine, externs=externs), constants
+        )
+
+    def _load_kernel(self, module: Module, name: str, machine: Machine, externs: Externs) -> Kernel:
         if machine.interpret:
             from tirc.backend.interpreter import Interpreter
 
-            return Interpreter(module, entry.name, externs)
+            return Interpreter(module, name, externs)
         from tirc.backend.llvm import Target, compile_native
 
         return compile_native(
             module,
-            entry.name,
-            target=Target.host() if machine.target is None else Target.named(machine.target),
+            name,
+            target=Target.named(self.options.target or "host"),
             threads=machine.threads or _cores(),
             externs=externs,
             strict_float=self.options.strict_float,
@@ -89,6 +125,8 @@ class Compilation:
         )
 
     def _scheduled(self, module: Module, then: Callable[[Module], Module]) -> Module:
+        if self.options.intrin:
+            module = _with_intrinsics(module, self.options, self._manager)
         if self.options.schedule is None:
             return then(module)
         from tirc.driver.scheduling import apply_schedule
@@ -113,10 +151,35 @@ class Compilation:
         return up_to(passes, self.options.stop_after)
 
 
+def _complete(pipeline: Sequence[Pass], module: Module) -> Sequence[Pass]:
+    """A pipeline for kernels, with what the module's graphs need."""
+    if not module.graphs:
+        return pipeline
+    from tirc.driver.graph_pipelines import with_graphs
+
+    return with_graphs(pipeline)
+
+
+def _with_intrinsics(module: Module, options: Options, manager: PassManager) -> Module:
+    """Refuses a wrong file of intrinsics, even one that nothing uses, and simulates the calls in `module`."""
+    from tirc.passes.simulate import simulated
+    from tirc.schedule.intrinsics.library import Library
+
+    library = Library(options.intrin)
+    return manager.apply("simulate", lambda it, _: simulated(it, library), module) if options.simulate else module
+
+
 def _check(module: Module, context: Context) -> Module:
     """The checks rewrite the program as they go. That is nobody else's concern, so it is dropped."""
-    PassManager(context).run(module, pipelines.checking())
+    PassManager(context).run(module, _complete(pipelines.checking(), module))
     return module
+
+
+def _hardware(name: str) -> Hardware:
+    from tirc.backend.llvm import Target
+
+    target = Target.named(name)
+    return Hardware(target.vector_bits // 8, target.registers, *target.caches, target.features)
 
 
 def _cores() -> int:
@@ -124,12 +187,12 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _reachable(module: Module, entry: PrimFunc) -> Module:
-    by_name = {func.name: func for func in module.functions}
-    reached, pending = {entry.name}, [entry]
-    while pending:
-        for expr in expressions(pending.pop().body):
-            if isinstance(expr, Call) and expr.callee is Callee.FUNCTION and expr.name not in reached:
-                reached.add(expr.name)
-                pending.append(by_name[expr.name])
-    return replace(module, functions=tuple(func for func in module.functions if func.name in reached))
+def _reachable(module: Module, entry: str) -> Module:
+    reached, latest = set[str](), {entry}
+    while latest:
+        reached |= latest
+        latest = called_by(module.by_name[name] for name in latest).keys() - reached
+    functions = tuple(func for func in module.functions if func.name in reached)
+    return replace(
+        module, functions=functions, graphs=tuple(it for it in module.graphs if it.name in reached)
+    )

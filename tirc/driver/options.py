@@ -18,11 +18,15 @@ class Options(NamedTuple):
     unchecked: bool = False
     stop_after: str | None = None
     schedule: Source | None = None
+    #: The CPU to schedule and generate code for. By default the host; for text, the same one everywhere.
+    target: str | None = None
+    #: Files of intrinsics, and whether their descriptions run in place of their implementations.
+    intrin: tuple[Source, ...] = ()
+    simulate: bool = False
 
 
 class Machine(NamedTuple):
-    """What runs the program. None stands for the host's own CPU and cores."""
+    """What runs the program. None stands for one thread on each core."""
 
-    target: str | None = None
     threads: int | None = None
     interpret: bool = False

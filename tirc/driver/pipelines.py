@@ -6,12 +6,14 @@ from collections.abc import Callable, Mapping
 from typing import Final
 
 from tirc.passes.align_storage import AlignStorage
+from tirc.passes.auto import AutoSchedule
 from tirc.passes.base import Pass
 from tirc.passes.cache import CacheRead, CacheWrite
 from tirc.passes.check_bounds import CheckBounds
 from tirc.passes.check_loops import CheckLoops
 from tirc.passes.compute_in_place import ComputeInPlace
 from tirc.passes.drop_dead_stores import DropDeadStores
+from tirc.passes.expand_wmma import ExpandWmma
 from tirc.passes.flatten import Flatten
 from tirc.passes.fold_storage import FoldStorage
 from tirc.passes.hoist_init import HoistInit
@@ -25,6 +27,7 @@ from tirc.passes.shrink_buffers import ShrinkBuffers
 from tirc.passes.simplify import Simplify
 from tirc.passes.split_arenas import SplitArenas
 from tirc.passes.split_edges import SplitEdges
+from tirc.passes.tensorize import Tensorize
 from tirc.passes.unroll import Unroll
 from tirc.passes.vectorize import Vectorize
 
@@ -38,6 +41,7 @@ def _plain_loops(level: int, checked: bool) -> list[Pass]:
     """From any program to checked loops without blocks, over temporaries that are as small as can be."""
     return [
         *([SplitArenas()] if level else []),
+        *([AutoSchedule()] if level > 1 else []),
         CheckBounds(runtime=checked),
         PlaceBuffers(),
         CheckLoops(),
@@ -61,14 +65,14 @@ def _flat_loops(level: int, checked: bool) -> list[Pass]:
     ]
 
 
-def storage_rewrite(share: ShareStorage | None = None, *, checked: bool = True) -> list[Pass]:
+def storage_rewrite(share: ShareStorage | None = None, *, level: int = 1, checked: bool = True) -> list[Pass]:
     """Small temporaries that share memory, with the loops as they are written."""
-    return [*_plain_loops(1, checked), ComputeInPlace(), share or ShareStorage()]
+    return [*_plain_loops(level, checked), ComputeInPlace(), share or ShareStorage()]
 
 
-def plan_memory(share: ShareStorage | None = None, *, checked: bool = True) -> list[Pass]:
+def plan_memory(share: ShareStorage | None = None, *, level: int = 1, checked: bool = True) -> list[Pass]:
     """An offset for every temporary. Loops are not split or flattened, so a second run changes nothing."""
-    return storage_rewrite(share, checked=checked)
+    return storage_rewrite(share, level=level, checked=checked)
 
 
 def lowering(level: int = 1, *, checked: bool = True) -> list[Pass]:
@@ -78,7 +82,7 @@ def lowering(level: int = 1, *, checked: bool = True) -> list[Pass]:
 
 def for_cpu() -> list[Pass]:
     """What lowered text still needs before it becomes native code."""
-    return [LowerThreads()]
+    return [ExpandWmma(), LowerThreads()]
 
 
 def native(level: int, *, checked: bool = True) -> list[Pass]:
@@ -94,5 +98,5 @@ PIPELINES: Final[Mapping[str, Callable[[], list[Pass]]]] = {
 }
 
 PASSES: Final[Mapping[str, type[Pass]]] = {
-    kind.name: kind for kind in (CacheRead, CacheWrite, *map(type, (*lowering(), *for_cpu())))
+    kind.name: kind for kind in (CacheRead, CacheWrite, Tensorize, *map(type, (*lowering(2), *for_cpu())))
 }

@@ -32,7 +32,9 @@ def apply_schedule(
     last = _last_line(options.stop_after)
     start = perf_counter()
     script = Script(options.schedule)
-    sch = Schedule(module, options.func, strict_float=options.strict_float)
+    sch = Schedule(
+        module, options.func, strict_float=options.strict_float, intrin=options.intrin, simulate=options.simulate
+    )
     changes = []
     for line in script.lines:
         span = script.span(line)

@@ -13,12 +13,18 @@ FLOAT_MATH: Final = {
     "fma": 3,
 }
 
+#: Written as `T.call_pure_extern(dtype, "tirc.dot4", total, a, b)`, on int32 or uint32.
+DOT4: Final = "tirc.dot4"
+
 #: Operations that work lane by lane and have no effect.
 #:   isnan(x)                      a bool
 #:   bitwise_not(x), popcount(x)   of x's integer type; bitwise_not also takes a bool
 #:   clz(x)                        an int32; the width of x if x is 0
 #:   q_multiply_shift(x, y, q, s)  an int32
-LANEWISE: Final = frozenset({*FLOAT_MATH, "isnan", "bitwise_not", "popcount", "clz", "q_multiply_shift"})
+#:   tirc.dot4(total, a, b)        total plus the products of the four bytes, each signed as its operand is
+LANEWISE: Final = frozenset(
+    {*FLOAT_MATH, "isnan", "bitwise_not", "popcount", "clz", "q_multiply_shift", DOT4}
+)
 
 #: `reinterpret(x)` gives the bits of x as the call's type, which has the same size in all.
 PURE: Final = LANEWISE | {"reinterpret"}

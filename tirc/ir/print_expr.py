@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Final
 
 from tirc.ir.dtype import FLOAT32, INT32
@@ -29,8 +30,10 @@ from tirc.ir.expr import (
     Var,
 )
 from tirc.ir.floats import greatest, in_range
+from tirc.ir.intrinsics import DOT4
 from tirc.ir.print_names import Names, identifier
-from tirc.ir.stmt import AttrValue
+from tirc.ir.stmt import AttrValue, Body
+from tirc.ir.wmma import MMA, MMA_OPERANDS, Layouts, stated_layouts
 
 _NOT, _COMPARISON, _SUM, _INVERT = 3, 4, 9, 11
 _PRECEDENCE: Final = {
@@ -99,7 +102,8 @@ def constant(const: Const) -> str:
 class ExprPrinter:
     """`owner` is what stands before a function's name in a call, such as "Module."."""
 
-    def __init__(self, names: Names, owner: str = "") -> None:
+    def __init__(self, names: Names, owner: str = "", whole: Body = ()) -> None:
+        self._around = whole
         self.names = names
         self.owner = owner
         #: The buffers that are written as a bare name.
@@ -133,6 +137,10 @@ class ExprPrinter:
 
     def attrs(self, attrs: Iterable[tuple[str, AttrValue]]) -> str:
         return f"{{{', '.join([f'{quote(key)}: {self.value(value)}' for key, value in attrs])}}}"
+
+    @cached_property
+    def _layouts(self) -> Layouts:
+        return Layouts(self._around)
 
     def _call(self, opening: str, args: Sequence[Expr], closing: str = ")") -> None:
         self._out.append(opening)
@@ -184,6 +192,11 @@ class ExprPrinter:
                 self._operator(None, "not ", value, _NOT, outer)
             case Call(Callee.INTRINSIC, "bitwise_not") if not isinstance(expr.args[0], Const):
                 self._operator(None, "~", expr.args[0], _INVERT, outer)
+            case Call(Callee.INTRINSIC, name) if name == MMA:
+                if self._layouts.implied(expr) == stated_layouts(expr):
+                    self._call(f"T.{MMA}(", expr.args[:MMA_OPERANDS])
+                else:
+                    self._call(f'T.call_intrin("void", "tirx.{MMA}", ', expr.args)
             case Call():
                 opening = self._callee(expr)
                 self._call(opening if expr.args else opening.removesuffix(", "), expr.args)
@@ -212,6 +225,8 @@ class ExprPrinter:
             return f"{self.owner}{identifier(name)}("
         if call.callee is not Callee.INTRINSIC:
             return f'T.{call.callee.value}("{dtype}", {quote(name)}, '
+        if name == DOT4:
+            return f'T.call_pure_extern("{dtype}", "{DOT4}", '
         if name in _TYPED_INTRINSICS and dtype.lanes > 1:
             return f'T.call_intrin("{dtype}", "{_TYPED_INTRINSICS[name]}", '
         return f'T.reinterpret("{dtype}", ' if name == "reinterpret" else f"T.{name}("

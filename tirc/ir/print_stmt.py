@@ -63,7 +63,7 @@ class StmtPrinter(ExprPrinter):
     """Prints `whole`, a function's body or a lone statement, or parts of it."""
 
     def __init__(self, whole: Body, names: Names, owner: str = "") -> None:
-        super().__init__(names, owner)
+        super().__init__(names, owner, whole)
         self.whole = whole
         self.params: tuple[Buffer, ...] = ()
         self.lines: list[Line] = []

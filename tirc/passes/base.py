@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar
 
-from tirc.errors import Diagnostic, Span, TircError
+from tirc.errors import Diagnostic, Source, Span, TircError
 from tirc.ir import Module, PrimFunc, Stmt
 from tirc.ir.rewrite import deep, keep
 from tirc.ir.walk import statements
@@ -24,6 +24,9 @@ class Context:
     #: The bytes that a scope can hold, and the values of sizes to plan for. Both are by name.
     capacity: Mapping[str, int] = field(default_factory=dict)
     sizes: Mapping[str, int] = field(default_factory=dict)
+    #: The user's files of intrinsics, and whether descriptions stand in for implementations.
+    intrin: tuple[Source, ...] = ()
+    simulate: bool = False
     hardware: Hardware = field(default_factory=Hardware)
     #: The schedules that have been applied, by the user or by passes, in order.
     schedules: list[Schedule] = field(default_factory=list)

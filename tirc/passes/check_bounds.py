@@ -23,6 +23,7 @@ from tirc.ir import Assert, Body, Call, Callee, Expr, If, Jump, PrimFunc, Ramp, 
 from tirc.ir.build import TRUE, all_of, any_of, lane_of, negate
 from tirc.ir.rewrite import keep, update, with_bodies
 from tirc.ir.walk import subexprs
+from tirc.ir.wmma import wmma_call
 from tirc.passes.base import Context, Pass
 
 
@@ -46,7 +47,9 @@ class CheckBounds(Pass):
                 )
         checks: dict[int, dict[Expr, Assert]] = {}
         distinct = {
-            (it.facts, it.site.order, it.buffer, it.indices): it for it in accesses.all[::-1] if it.definite
+            (it.facts, it.site.order, it.buffer, it.indices): it 
+            for it in accesses.all[::-1]
+            if it.definite or (it.described and wmma_call(it.site.stmt))
         }
         for access in reversed(distinct.values()):
             for limit in limits(accesses, access):

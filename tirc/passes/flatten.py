@@ -3,6 +3,8 @@
 def f(A: T.Buffer((4, 8))):              def f(A: T.Buffer((4, 8))):
     ... A[i, j] ...              ->          A_1 = A.view(32)
                                              ... A_1[i * 8 + j] ...
+
+A temporary in a wmma scope is laid out tile by tile, so that fragment k is elements 256k to 256k + 255.
 """
 
 from __future__ import annotations
@@ -35,7 +37,8 @@ from tirc.ir import (
 )
 from tirc.ir.build import binary, cast, int_value, integer, widen
 from tirc.ir.rewrite import update
-from tirc.ir.walk import expressions
+from tirc.ir.walk import expressions, statements
+from tirc.ir.wmma import SIDE, fragments, is_fragment, wmma_call
 from tirc.passes.base import Context, Pass
 
 
@@ -48,7 +51,8 @@ class Flatten(Pass):
     def run(self, func: PrimFunc, context: Context) -> PrimFunc:
         self.require_no(func, Block, "blocks", "remove-blocks")
         whole = {node.buffer for node in expressions(func.body) if isinstance(node, Data) and node.whole}
-        flattener = _Flattener(entry_facts(func), whole | set(func.buffers))
+        numbered, tiled = _fragment_buffers(func)
+        flattener = _Flattener(entry_facts(func), whole | set(func.buffers) | (numbered - tiled), tiled)
         views = [flattener.view(buffer) for buffer in func.buffers if not _is_flat(buffer)]
         body = flattener.body(func.body)
         used = tuple(view for view in views if view.buffer in flattener.used)
@@ -59,11 +63,44 @@ def _is_flat(buffer: Buffer) -> bool:
     return len(buffer.shape) == 1 and not buffer.strides and buffer.dtype.lanes == 1
 
 
+def _fragment_buffers(func: PrimFunc) -> tuple[set[Buffer], set[Buffer]]:
+    """Those whose fragments calls name, and those to lay out tile by tile: only indices reach them."""
+    calls = filter(None, map(wmma_call, statements(func.body)))
+    named = [pointer for call in calls for pointer, _ in fragments(call)]
+    tiled = {it.buffer for it in statements(func.body) if isinstance(it, Alloc) and _is_tiles(it.buffer)}
+    if tiled:
+        own = set(map(id, named))
+        stores = [it for it in statements(func.body) if isinstance(it, Store)]
+        uses = [it for it in expressions(func.body) if isinstance(it, BufferUse) and id(it) not in own]
+        tiled -= {it.buffer for it in uses if not isinstance(it, Load) or it.dtype.lanes > 1}
+        tiled -= {it.buffer for it in stores if it.value.dtype.lanes > 1}
+    return {pointer.buffer for pointer in named}, tiled
+
+
+def _is_tiles(buffer: Buffer) -> bool:
+    if not is_fragment(buffer) or len(buffer.shape) < 2 or buffer.strides or buffer.offset is not None:
+        return False
+    return all((int_value(extent) or 1) % SIDE == 0 for extent in buffer.shape[-2:])
+
+
+def _tile_by_tile(buffer: Buffer, indices: tuple[Expr, ...]) -> list[tuple[Expr, Expr]]:
+    """The digits of an element's position among the fragments, each with its stride."""
+    *leading, row, column = zip(indices, strides_of(buffer), strict=True)
+    return [
+        *leading,
+        (binary("//", row[0], SIDE), binary("*", row[1], SIDE)),
+        (binary("//", column[0], SIDE), integer(SIDE * SIDE)),
+        (binary("%", row[0], SIDE), integer(SIDE)),
+        (binary("%", column[0], SIDE), integer(1)),
+    ]
+
+
 class _Flattener(ScopedRewriter):
     expand = False
 
-    def __init__(self, facts: Facts, shaped: set[Buffer]) -> None:
+    def __init__(self, facts: Facts, shaped: set[Buffer], tiled: set[Buffer]) -> None:
         super().__init__(facts)
+        self.tiled = tiled
         self.shaped = shaped  # these keep their declarations, and get a flat view each
         self.flat: dict[Buffer, Buffer] = {}
         self.positions: dict[tuple[Facts, Buffer, tuple[Expr, ...]], Expr] = {}
@@ -138,7 +175,8 @@ class _Flattener(ScopedRewriter):
         facts, (extent,) = self.facts, self.flat[buffer].shape
         dtype = INT64 if any(expr.dtype.scalar is INT64 for expr in (extent, *indices)) else INT32
         known, others = [], []
-        for index, stride in zip(indices, strides_of(buffer), strict=True):
+        digits = zip(indices, strides_of(buffer), strict=True)
+        for index, stride in _tile_by_tile(buffer, indices) if buffer in self.tiled else digits:
             step = facts.index(stride) * buffer.dtype.lanes
             if (
                 index.exact

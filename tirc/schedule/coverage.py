@@ -30,7 +30,7 @@ def touched(accesses: Sequence[Access], point: Touch, entry: Facts) -> Formula |
 def _sure(access: Access, entry: Facts) -> Touch | None:
     """The access, if its loops and guards alone say when it happens."""
     facts = access.facts.forget_memory()
-    return Touch(facts, access.indices) if access.definite and facts.doubts == entry.doubts else None
+    return Touch(facts, access.indices) if access.certain and facts.doubts == entry.doubts else None
 
 
 def _includes(a: Access, b: Access, entry: Facts) -> bool:

@@ -6,13 +6,13 @@ and then assigns `sch.func`. If it raises, the schedule is as it was.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import Concatenate, Final, NamedTuple, ParamSpec, TypeVar
 
 from tirc.analysis.access import Accesses, accesses_of
-from tirc.errors import Diagnostic, Span, TircError
+from tirc.errors import Diagnostic, Source, Span, TircError
 from tirc.ir import Block, For, Init, Match, Module, PrimFunc, Stmt, Var
 from tirc.ir.rewrite import deep
 from tirc.ir.walk import expressions, is_effect, statements
@@ -57,8 +57,19 @@ class Applied(NamedTuple):
 
 
 class Schedule:
-    def __init__(self, module: Module, func: str | None = None, *, strict_float: bool = False) -> None:
+    def __init__(
+        self,
+        module: Module,
+        func: str | None = None,
+        *,
+        strict_float: bool = False,
+        intrin: Sequence[Source] = (),
+        simulate: bool = False,
+    ) -> None:
         self._module = module
+        self.original: Final = module
+        if module.functions and any(graph.name == (func or "main") for graph in module.graphs):
+            func = module.functions[0].name  # a graph has no loops; `work_on` chooses among its kernels
         self._default = func
         #: The function that steps work on. A root block that only annotates is kept apart, as `root`.
         self.func: PrimFunc
@@ -68,6 +79,8 @@ class Schedule:
         self._undecided: TircError | None = None
         self._take(module.functions[0] if func is None else module.entry(func))
         self.strict_float = strict_float
+        #: The user's files of intrinsics, and whether `tensorize` writes their descriptions in their place.
+        self.intrin, self.simulate = intrin, simulate
         self.trace: list[Applied] = []
         self.remarks: list[Diagnostic] = []
         self._depth = 0
@@ -108,13 +121,7 @@ class Schedule:
             self._take(self.module.entry(chosen))
 
     def _take(self, func: PrimFunc) -> None:
-        match func.body:
-            case [Block("root", (), body, None, None | (), None | ()) as root] if not any(
-                isinstance(stmt, Match | Init) for stmt in body
-            ):
-                self._stored = replace(func, body=body), root
-            case _:
-                self._stored = func, None
+        self._stored = without_root(func)
         self.func, self.root = self._stored
 
     def _follow(self, arguments: Iterable[object]) -> None:
@@ -192,6 +199,16 @@ class Schedule:
             found = (cursor for cursor in cursors(self.func) if isinstance(cursor.stmt, For | Block))
             self._index = self.func, {_key(cursor.stmt): cursor for cursor in found}
         return self._index[1]
+
+
+def without_root(func: PrimFunc) -> tuple[PrimFunc, Block | None]:
+    """The function and its root block apart, if that only annotates."""
+    match func.body:
+        case [Block("root", (), body, None, None | (), None | ()) as root] if not any(
+            isinstance(stmt, Match | Init) for stmt in body
+        ):
+            return replace(func, body=body), root
+    return func, None
 
 
 def _key(stmt: Stmt) -> object:

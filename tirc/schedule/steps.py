@@ -30,6 +30,7 @@ _FAMILIES: Final = {
     "padding": "decompose_padding",
     "einsum": "pad_einsum",
     "blockize": "blockize",
+    "tensorize": "tensorize",
 }
 #: The module of each step, in tirc.schedule.
 STEPS: Final = {name: module for module, names in _FAMILIES.items() for name in names.split()}
@@ -48,7 +49,6 @@ _ABSENT: Final = {
     "cache_index": "remove the line: it does not change results",
     "set_axis_separator": "remove the line: tirc's memory is flat",
     "can_decompose_padding": "call decompose_padding, which says why if it cannot",
-    "tensorize": "write the call of the intrinsic in the program",
 }
 
 

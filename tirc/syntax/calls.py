@@ -15,7 +15,7 @@ from tirc.ir.expr import (
     Expr,
     Str,
 )
-from tirc.ir.intrinsics import BARRIER
+from tirc.ir.intrinsics import BARRIER, DOT4
 from tirc.ir.stmt import PrimFunc
 from tirc.ir.walk import variables
 from tirc.syntax import spellings, typed
@@ -60,7 +60,18 @@ def _extern(cx: ExprReader, call: Arguments) -> Expr:
     name, args = cx.string(call["name"]), tuple([cx.argument(node) for node in call.rest])
     if not name or not name.isprintable():
         raise cx.error("expected the name of a C function", call["name"])
+    if name == DOT4:
+        return _dot4(cx, call, args)
     return Call(Callee(form_name(cx, call)), name, args, cx.dtype(call["dtype"]), call.span)
+
+
+def _dot4(cx: ExprReader, call: Arguments, args: tuple[Expr, ...]) -> Expr:
+    dtype = cx.dtype(call["dtype"])
+    fits = all(it.dtype.is_int and (it.dtype.bits, it.dtype.lanes) == (32, dtype.lanes) for it in args)
+    if len(args) != 3 or not fits or args[0].dtype is not dtype:
+        message = f"{DOT4} takes a total of its own type, and two int32 or uint32 values with as many lanes"
+        raise cx.error(message, call.node)
+    return Call(Callee.INTRINSIC, DOT4, args, dtype, call.span)
 
 
 @value_form("dtype name *", "T.call_intrin")

@@ -17,6 +17,7 @@ from tirc.syntax.statements import StmtReader
 
 if TYPE_CHECKING:
     from tirc.syntax.modules import ModuleReader
+from tirc.syntax.wmma import settled
 
 
 def parts_of(definition: Node) -> dict[str, Node]:
@@ -31,7 +32,7 @@ def read_function(module: ModuleReader, node: Node) -> PrimFunc:
         reader = FunctionReader(module, revised)
         func = reader.read(node)
         if len(revised) == known:
-            return func
+            return settled(func)
 
 
 class FunctionReader(StmtReader):
@@ -51,6 +52,8 @@ class FunctionReader(StmtReader):
     def callee(self, node: Node) -> PrimFunc | None:
         if node.kind == "attribute" and isinstance(self.meaning(node.args[0]), ModuleName):
             name = node.args[1]
+            if name.text in self.module.graphs:
+                raise self.error("a kernel cannot call a graph function", name)
             if name.text not in self.module.functions:
                 raise self.error(
                     f"the module has no function `{name.text}`",

@@ -61,6 +61,11 @@ _FORMS: Final = {
     "T.BitwiseAnd": "T.bitwise_and",
     "T.BitwiseOr": "T.bitwise_or",
     "T.BitwiseXor": "T.bitwise_xor",
+    # graph functions
+    "R.Any": "R.Object",
+    "R.shape": "R.ShapeExpr",
+    "R.memory.alloc_tensor": "R.vm.alloc_tensor",
+    "R.memory.kill_tensor": "R.memory.kill_storage R.vm.kill_object",
 }
 FORMS: Final = {other: name for name, others in _FORMS.items() for other in others.split()}
 
@@ -88,12 +93,18 @@ KEYWORDS: Final = {
     **dict.fromkeys(("begin", "min_val"), "start"),
     **dict.fromkeys(("end", "max_val"), "stop"),
     **dict.fromkeys(("name_hint", "func_name"), "name"),
+    **dict.fromkeys(("out_sinfo", "shape"), "out_ty"),
+    **dict.fromkeys(("sinfo_args", "type_args"), "ty_args"),
+    **dict.fromkeys(("struct_info",), "ty"),
+    **dict.fromkeys(("gvar",), "func"),
+    **dict.fromkeys(("virtual_device_index", "runtime_device_index", "runtime_device_ind"), "device"),
 }
 
 ATTRIBUTES: Final = {"tir.noalias": "tirx.noalias"}
 
 METAPROGRAMMING: Final = "tirc never runs Python: run this in TVM, and give tirc what `.script()` prints"
-GRAPHS: Final = "give tirc the module's @T.prim_func functions alone"
+LEGALIZE: Final = "in TVM, apply relax.transform.LegalizeOps, which makes it a call of a kernel"
+CONSTANTS: Final = "make it a parameter, as from_onnx(..., keep_params_in_input=True) and detach_params do"
 _EARLIER: Final = "print the module at an earlier stage of TVM's lowering"
 _EXTERN: Final = "call a C function with T.call_extern, and pass its library with --lib"
 
@@ -111,14 +122,13 @@ _OUTSIDE: Final = {
         "part of TVM's calling convention",
         _EARLIER,
     ),
-    "T.call_llvm_ T.llvm_lookup_ T.dp4a": ("an intrinsic of one target", f"write it as loops, or {_EXTERN}"),
-    "T.ptx T.cuda T.metal T.nki T.nvshmem T.webgpu T.mma_ T.simdgroup_ T.cooperative_tensor_": (
+    "T.call_llvm_ T.llvm_lookup_ T.dp4a": (
+        "an intrinsic of one target",
+        f"tensorize with one that `tirc intrinsics` lists, or {_EXTERN}",
+    ),
+    "T.ptx T.cuda T.metal T.nki T.nvshmem T.webgpu T.mma_ T.tvm_bmma_ T.simdgroup_ T.cooperative_tensor_": (
         "an intrinsic of one GPU",
         _EARLIER,
-    ),
-    "T.tvm_mma_sync T.tvm_bmma_sync T.tvm_load_matrix_sync T.tvm_store_matrix_sync T.tvm_fill_fragment": (
-        "a wmma call",
-        "give tirc the program as it was before tensorize",
     ),
     "T.tvm_thread_allreduce T.tvm_warp_ T.comm_reducer T.CommReducer T.Reduce": (
         "a lowered reduction",
@@ -133,7 +143,7 @@ _OUTSIDE: Final = {
         "a form from before TVM 0.12",
         "declare memory with T.alloc_buffer, and access it as A[i]",
     ),
-    "R.": ("part of a graph function", GRAPHS),
+    "R.": ("part of a graph function", "write it in an @R.function, which can call this kernel"),
 }
 
 

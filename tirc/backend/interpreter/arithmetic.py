@@ -6,6 +6,7 @@ Math functions are computed in double precision and rounded once to their type.
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Final, TypeAlias
@@ -151,6 +152,18 @@ def _q_multiply_shift(x: int, y: int, q: int, s: int) -> int:
     right = q + max(-s, 0)
     total = shift_left(x * y, max(s, 0)) + shift_left(1, right - 1)
     return INT32.wrap(shift_right(INT64.wrap(total), right))
+
+
+@cache
+def dot4(dtype: DType, a: DType, b: DType) -> Callable[..., Scalar]:
+    """`tirc.dot4`, for these scalar types of its operands."""
+    first, second = (struct.Struct("4b" if it.kind == "int" else "4B").unpack for it in (a, b))
+
+    def add(total: int, x: int, y: int) -> int:
+        left, right = ((word & 0xFFFFFFFF).to_bytes(4) for word in (x, y))
+        return dtype.wrap(total + sum(p * q for p, q in zip(first(left), second(right), strict=True)))
+
+    return add
 
 
 @cache

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Final, NamedTuple
 
 from tirc.backend.interpreter import operators
-from tirc.backend.interpreter.arithmetic import from_python, intrinsic, reinterpret
+from tirc.backend.interpreter.arithmetic import dot4, from_python, intrinsic, reinterpret
 from tirc.backend.interpreter.buffers import Binding
 from tirc.backend.interpreter.calls import call_extern
 from tirc.backend.interpreter.memory import Address, Exposed, Storage
@@ -46,7 +46,7 @@ from tirc.ir import (
 )
 from tirc.ir.dtype import dtype as dtype_named
 from tirc.ir.expr import COMPARISONS
-from tirc.ir.intrinsics import BARRIER, HINTS, LANEWISE
+from tirc.ir.intrinsics import BARRIER, DOT4, HINTS, LANEWISE
 
 _ADDRESS: Final = dtype_named("uint64")
 _COMPREHENSION_DEPTH: Final = 8  # Python nests only a few of them
@@ -252,7 +252,8 @@ class Expressions:
             code = source.call(call_extern, site, self.exposed, *[self.value(arg) for arg in call.args])
             return typed(code._replace(unsure=False, effects=True), dtype)
         if call.name in LANEWISE:
-            function = intrinsic(call.name, call.args[0].dtype.scalar)
+            types = [arg.dtype.scalar for arg in call.args]
+            function = dot4(*types) if call.name == DOT4 else intrinsic(call.name, types[0])
             return typed(source.apply(function, *[self.scalar(arg, lane) for arg in call.args]), dtype)
         if call.name == "reinterpret":
             return self._reinterpret(call.args[0], dtype, lane)

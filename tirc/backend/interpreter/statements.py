@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
 from tirc.analysis.threads import with_own_locals
+from tirc.analysis.wmma import expanded
 from tirc.backend.interpreter.calls import Whole, bind_call
 from tirc.backend.interpreter.declarations import Declarations
 from tirc.backend.interpreter.source import Code, Counter, Frame, Source, compose, tuple_of
@@ -59,18 +60,20 @@ class Program:
     `run` takes an `Exposed`, the parameters and the sizes, and ends with a `Signal`.
     """
 
-    def __init__(self, module: Module, entry: PrimFunc, externs: Externs) -> None:
+    def __init__(
+        self, module: Module, entry: PrimFunc, externs: Externs, *, from_python: bool = True
+    ) -> None:
         self.source = Source()
         self.externs = externs
         self.functions = {func.name: func for func in module.functions}
         self._names: dict[tuple[PrimFunc, _Caller], str] = {}
         self._barriers: dict[str, bool] = {}
-        self.run: Callable[..., object] = self.source.load(self.translation(entry, _Caller(python=True)))
+        self.run: Callable[..., object] = self.source.load(self.translation(entry, _Caller(from_python)))
 
     def translation(self, func: PrimFunc, caller: _Caller) -> str:
         if (func, caller) not in self._names:
             self._names[func, caller] = name = self.source.name("f")
-            _Function(self, with_own_locals(func)).define(name, caller)
+            _Function(self, expanded(with_own_locals(func))).define(name, caller)
         return self._names[func, caller]
 
     def has_barrier(self, body: Body) -> bool:

@@ -14,6 +14,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from tirc.arith import Facts, Linear, lane, to_expr
+from tirc.backend.llvm.dot4 import dot4
 from tirc.backend.llvm.emit import I32, I64, PTR, Function, Type, Value, const_vector
 from tirc.backend.llvm.frame import Frame
 from tirc.backend.llvm.memory import DENSE_STRIDE, Access, Memory
@@ -54,6 +55,7 @@ from tirc.ir import (
 )
 from tirc.ir.build import int_value
 from tirc.ir.expr import COMPARISONS, DIVISIONS
+from tirc.ir.intrinsics import DOT4
 from tirc.ir.walk import is_effect
 
 _INT32_MAX: Final = INT32.limits[1]
@@ -211,6 +213,10 @@ class Expressions(Frame):
                 return self.call(expr, mask)
             case Call(_, "pow") if isinstance(exponent := _uniform(expr.args[1]), Const):
                 return self.unit.math.power(expr.dtype.scalar, self.value(expr.args[0], mask), exponent.value)
+            case Call(_, name) if name == DOT4:
+                total, a, b = (self.value(arg, mask) for arg in expr.args)
+                signed = [arg.dtype.kind == "int" for arg in expr.args[1:]]
+                return dot4(self.unit.options.target, total, a, b, signed)
             case Call(_, name):
                 args = [self.value(arg, mask) for arg in expr.args]
                 return operators.intrinsic(name, expr.dtype, [arg.dtype for arg in expr.args], args)
