@@ -112,7 +112,7 @@ IN_FILE = [
     ("@T.prim_func\ndef f() -> None: return 1", "return 1", "returns nothing"),
     ("N = 128\n" + CALLEE, "N = 128", "metaprogramming"),
     ("sch.parallel(i)", "sch.parallel(i)", ".sched file"),
-    ("@R.function\ndef f(x: R.Tensor((4,))): return x", "R.function", "graph functions"),
+    ("@R.function\ndef f(x: R.Tensor((4,))): return x", "R.Tensor((4,))", "element type"),
     (CALLEE * 2, "g", "two functions"),
     (CALLEE + "@T.prim_func\ndef f(): g()", "g()", "takes 1 argument, not 0"),
     (CALLEE + '@T.prim_func\ndef f(B: T.Buffer((5,), "int8")): g(B)', "B", "buffer of shape [4]"),

@@ -1,6 +1,9 @@
-"""Which of its arguments a function may write. This looks at names only, so it is quick."""
+"""Which of its arguments a function may write, and what it calls. It looks at names only: that is quick."""
 
 from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from tirc.ir import (
     AccessPtr,
@@ -18,9 +21,26 @@ from tirc.ir import (
     Var,
     View,
 )
-from tirc.ir.walk import statements, subexprs
+from tirc.ir.walk import expressions, statements, subexprs
+
+if TYPE_CHECKING:
+    from tirc.ir.graph import Graph
 
 _Name = Buffer | Var
+
+
+def called_by(functions: Iterable[PrimFunc | Graph]) -> dict[str, None]:
+    """The functions of the module that `functions` call themselves, as an ordered set of names."""
+    called: dict[str, None] = {}
+    for func in functions:
+        if isinstance(func, PrimFunc):
+            calls = (expr for expr in expressions(func.body) if isinstance(expr, Call))
+            called.update((call.name, None) for call in calls if call.callee is Callee.FUNCTION)
+        else:
+            from tirc.ir.graph import callees
+
+            called |= callees(func)
+    return called
 
 
 def written_params(module: Module, func: PrimFunc) -> set[Buffer]:

@@ -149,6 +149,8 @@ class Algebra(Ranges):
                 cofactor = Linear.of(atom).factor(moving[0])[0]
                 if len(moving) == 1 and self.nonnegative(cofactor):
                     return end(Linear.of(moving[0]), inner) * cofactor
+                if not lower and all(self.nonnegative(Linear.of(factor)) for factor in factors):
+                    return end(Linear.of(moving[0]), inner) * end(cofactor, inner)
         return Linear(self.interval(atom)[not lower])
 
 

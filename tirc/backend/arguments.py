@@ -7,7 +7,7 @@ None; nothing says what is done through it, so its array counts as written.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
 from typing import Final
 
@@ -26,8 +26,13 @@ _OVERLAP_WORK: Final = 100_000
 _COPY_HINT: Final = "pass a copy, made with array.copy()"
 
 
-def bind_arguments(module: Module, func: PrimFunc, args: Sequence[object]) -> dict[Var, int | float]:
-    """The values of the sizes and scalar parameters of `func`. That of a raw handle is its address."""
+def bind_arguments(
+    module: Module, func: PrimFunc, args: Sequence[object], written: Collection[Buffer] = ()
+) -> dict[Var, int | float]:
+    """The values of the sizes and scalar parameters of `func`. That of a raw handle is its address.
+
+    `written` are buffers to check as outputs, if the body does not show them.
+    """
     if len(args) != len(func.params):
         names = ", ".join(param.name for param in func.params)
         count = f"{len(func.params)} argument{'' if len(func.params) == 1 else 's'}"
@@ -51,7 +56,7 @@ def bind_arguments(module: Module, func: PrimFunc, args: Sequence[object]) -> di
     sizes = Sizes(scalars)
     sizes.solve(equations)
     values = sizes.finish(func)
-    written = written_params(module, func)
+    written = written or written_params(module, func)
     _check_writes(arrays, [param for param in arrays if isinstance(param, Var) or param in written])
     return values
 
@@ -137,7 +142,7 @@ def _check_writes(arrays: Mapping[Buffer | Var, Array], written: Sequence[Buffer
         if _repeats_elements(arrays[param]):
             message = f"{param.name} is written, but its strides let elements share memory"
             raise TircError(message, param.span, hint=_COPY_HINT)
-    for first, second in combinations(arrays, 2):
+    for first, second in combinations(arrays, 2) if written else ():
         output, other = (second, first) if second in written else (first, second)
         if output in written and _overlap(arrays[output], arrays[other]):
             raise TircError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Final
 
 import numpy as np
@@ -13,6 +13,7 @@ from tirc.backend.numbers import Array, address_of, numpy_dtype
 from tirc.backend.sizes import Sizes, evaluate, reach, row_major, shape_equations
 from tirc.errors import TircError, suggest
 from tirc.ir import HANDLE, Buffer, DType, Module, PrimFunc, Var
+from tirc.ir.build import integer
 from tirc.ir.rewrite import deep
 from tirc.ir.walk import variables
 
@@ -126,6 +127,10 @@ def _allocate(buffer: Buffer, values: Mapping[Var, int | float]) -> Array:
     if buffer.dtype.lanes > 1:
         shape, steps = [*shape, buffer.dtype.lanes], [*steps, lane.itemsize]
     return np.ndarray(shape, lane, memory, -address_of(memory) % alignment, steps)
+
+
+def aligned_array(shape: Sequence[int], dtype: DType) -> Array:
+    return _allocate(Buffer("", dtype, tuple(map(integer, shape))), {})
 
 
 def _random(dtype: DType, shape: tuple[int, ...], seed: int, position: int) -> Array:

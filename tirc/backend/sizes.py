@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from tirc.analysis.scope import declared_bound
 from tirc.backend.integers import OPERATORS
 from tirc.errors import TircError, note
 from tirc.ir import Binary, Buffer, Cast, Const, Expr, Not, PrimFunc, Select, Var
@@ -78,14 +79,6 @@ def evaluate(expr: Expr, values: Mapping[Var, int | float]) -> int:
     raise TircError("a parameter's layout can only be integer arithmetic on sizes", expr.span)
 
 
-def declared_bound(func: PrimFunc, var: Var, side: str) -> int | None:
-    """The "lower" or "upper" bound that the attributes of `func` give `var`."""
-    bounds = dict(func.attrs).get(f"tir_var_{side}_bound")
-    bound = bounds.get(var.name) if isinstance(bounds, Mapping) else None
-    number = bound.value if isinstance(bound, Const) else bound
-    return number if isinstance(number, int) else None
-
-
 def _is_linear(expr: Expr, unknown: Var) -> bool:
     match expr:
         case Binary("+" | "-", a, b):
@@ -113,8 +106,11 @@ class Sizes:
     def solve(self, equations: Sequence[Equation]) -> None:
         """Binds every size that `equations` determine, and checks those that are then fully known."""
         pending = sorted(equations, key=lambda equation: (equation.loose, bool(equation.declared.args)))
-        while settled := next((equation for equation in pending if self._settles(equation)), None):
-            pending = [equation for equation in pending if equation is not settled]
+        waiting: list[Equation] = []
+        for equation in pending:
+            waiting.append(equation)
+            while settled := next((each for each in waiting if self._settles(each)), None):
+                waiting = [each for each in waiting if each is not settled]
 
     def finish(self, func: PrimFunc) -> dict[Var, int | float]:
         """The values, once all of them are known and lie within the bounds that `func` declares."""
@@ -127,7 +123,7 @@ class Sizes:
                 )
         for var, value in self.values.items():
             for side, sign in ("lower", -1), ("upper", 1):
-                bound = declared_bound(func, var, side)
+                bound = declared_bound(func.attrs, var, side)
                 if bound is not None and sign * value > sign * bound:
                     span = self._sources[var].buffer.span if var in self._sources else var.span
                     raise TircError(f"{var.name} is {value}, past its declared {side} bound of {bound}", span)

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import click
 
@@ -22,6 +22,7 @@ from tirc.driver.timing import measure
 from tirc.ir import Buffer, Module, PrimFunc
 
 if TYPE_CHECKING:
+    from tirc.backend.models import Model
     from tirc.backend.numbers import Array
     from tirc.backend.shim import Externs
 
@@ -35,17 +36,20 @@ class Launch(NamedTuple):
     seed: int
     libs: Sequence[str]
     threads: int | None
-    target: str | None
     interpret: bool
 
 
 class Ready(NamedTuple):
-    """A program that has only to be called."""
+    """A program that has only to be called. A graph has its signature as `entry`, and gives a list."""
 
     module: Module
     entry: PrimFunc
     kernel: Kernel
     arguments: Sequence[Any]
+
+    @property
+    def is_graph(self) -> bool:
+        return not isinstance(self.module.by_name[self.entry.name], PrimFunc)
 
 
 def _launches(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -67,7 +71,6 @@ def _launches(function: Callable[..., Any]) -> Callable[..., Any]:
         ),
         click.option("--lib", "libs", metavar="FILE", multiple=True, help="Extern kernels: .so, .c or .py."),
         click.option("--threads", type=click.IntRange(1), metavar="N", help="Default: one for each core."),
-        click.option("--target", metavar="CPU", help="Generate code for this CPU. Default: the host's."),
         click.option("--interpret", is_flag=True, help="Run the program as written, in the interpreter."),
         lowering_options(2),
     )(with_launch)
@@ -78,16 +81,27 @@ def _prepare(job: Job, launch: Launch, file: str, externs: Externs) -> Ready:
     from tirc.driver.arrays import load_array, load_arrays
 
     module = job.parse(file)
-    entry = module.entry(job.compilation.options.func)
+    main = module.main(job.compilation.options.func)
     given: dict[str, Array | float] = {} if launch.inputs is None else dict(load_arrays(launch.inputs))
     given |= {name: load_array(value) if isinstance(value, str) else value for name, value in launch.named}
-    machine = Machine(launch.target, launch.threads, launch.interpret)
+    if isinstance(main, PrimFunc):
+        entry = main
+    else:
+        from tirc.backend.models import as_leaves, signature
+
+        entry, given = signature(main), as_leaves(main, given)
+    machine = Machine(launch.threads, launch.interpret)
     prepared = job.compilation.prepare(module, machine)
+    if job.emits_schedule:
+        job.emit(prepared, "-")
+        click.get_current_context().exit()
     arguments = random_arguments(module, entry, given, dict(launch.sizes), launch.seed)
     with job.timed("(load)" if launch.interpret else "(generate code)"), _interruptible():
         kernel = job.compilation.load(prepared, machine, externs)
     job.finish()
-    return Ready(module, entry, kernel, arguments)
+    if isinstance(main, PrimFunc):
+        return Ready(module, entry, kernel, arguments)
+    return Ready(module, entry, cast("Model", kernel).run, [arguments])
 
 
 @contextmanager
@@ -110,7 +124,7 @@ def _interruptible() -> Iterator[None]:
     "tirc run offload.tir --lib npu.c --input X=x.npy --expect want.npz",
 )
 @click.argument("file")
-@click.option("--save", metavar="FILE.npz", help="Write every buffer parameter here, by name.")
+@click.option("--save", metavar="FILE.npz", help="Write every buffer by name, or a graph's out0, out1...")
 @click.option("--expect", metavar="FILE.npz", help="Exit with 1 unless the results match these arrays.")
 @click.option("--rtol", type=NON_NEGATIVE, help="Relative tolerance of --expect. Default: by type.")
 @click.option("--atol", type=NON_NEGATIVE, help="Absolute tolerance of --expect. Default: by type.")
@@ -132,8 +146,10 @@ def run(
     """Compile a program and run it once.
 
     Arguments that are not given get seeded random values. Without --save or --expect, it prints a
-    summary of the buffers that the program writes.
+    summary of the buffers that the program writes, or of a graph function's results.
     """
+    import numpy as np
+
     from tirc.backend.shim import Externs
     from tirc.driver.arrays import differences, load_arrays, save_arrays
 
@@ -146,6 +162,8 @@ def run(
     @_interruptible()
     def call() -> tuple[dict[str, Array], object]:
         returned = ready.kernel(*ready.arguments)
+        if ready.is_graph:
+            return {f"out{at}": np.asarray(result) for at, result in enumerate(returned)}, None
         pairs = zip(ready.entry.params, ready.arguments, strict=True)
         return {param.name: value for param, value in pairs if isinstance(param, Buffer)}, returned
 
@@ -163,7 +181,10 @@ def run(
 def _summarise(ready: Ready, arrays: dict[str, Array], returned: object) -> None:
     from tirc.report.arrays import show_arrays
 
-    if written := {buffer.name for buffer in written_params(ready.module, ready.entry)}:
+    written = (
+        arrays.keys() if ready.is_graph else {it.name for it in written_params(ready.module, ready.entry)}
+    )
+    if written:
         stdout.show(show_arrays({name: array for name, array in arrays.items() if name in written}))
     if returned is not None:
         stdout.line(f"{ready.entry.name} returns {returned}")

@@ -10,8 +10,8 @@ import click
 
 from tirc.cli.common import command
 from tirc.cli.streams import stdout
+from tirc.driver.graph_pipelines import PASSES, PIPELINES
 from tirc.driver.options import OptionError
-from tirc.driver.pipelines import PASSES, PIPELINES
 from tirc.driver.specs import options_of, spec_of
 from tirc.errors import suggest
 from tirc.passes.base import Pass

@@ -15,6 +15,7 @@ from tirc.ir.build import int_value
 from tirc.ir.dtype import BOOL, INT32
 from tirc.ir.expr import Buffer, BufferUse, Const, Expr, Var
 from tirc.ir.floats import in_range
+from tirc.ir.graph import Graph, Value
 from tirc.ir.stmt import Alloc, Block, Body, Evaluate, Match, Module, PrimFunc, Region, Stmt
 
 _NOTHING: Final = Const(0, INT32)
@@ -23,6 +24,7 @@ _IGNORED: Final[dict[type, tuple[str, ...]]] = {
     Alloc: ("scalar",),
     Match: ("binds",),
     Block: ("identity",),
+    Graph: ("end",),
 }
 
 
@@ -30,13 +32,18 @@ def equal(a: Module | PrimFunc | Stmt | Body | Expr, b: Module | PrimFunc | Stmt
     return a is b or all(x == y for x, y in zip_longest(_outline(a), _outline(b), fillvalue=...))
 
 
+def fingerprint(func: PrimFunc) -> tuple[object, ...]:
+    """A key that two functions share if they are `equal`."""
+    return tuple(_outline(func))
+
+
 def _outline(root: object) -> Iterator[object]:
     """The tree in prefix order, with each variable and buffer numbered by its first appearance."""
-    numbers: dict[Var | Buffer, int] = {}
+    numbers: dict[Var | Buffer | Value, int] = {}
     stack = [root]
     while stack:
         item = stack.pop()
-        if isinstance(item, Var | Buffer):
+        if isinstance(item, Var | Buffer | Value):
             if item not in numbers:
                 numbers[item] = len(numbers)
                 stack += _declaration(item)
@@ -65,7 +72,7 @@ def _outline(root: object) -> Iterator[object]:
             stack += parts
             yield isinstance(item, Mapping), len(parts)
         elif is_dataclass(item):
-            if isinstance(item, PrimFunc):
+            if isinstance(item, PrimFunc | Graph):
                 numbers.clear()  # functions share nothing, even if a pass gave two of them one variable
             ignored = ("span", *_IGNORED.get(type(item), ()))
             stack += [getattr(item, field.name) for field in fields(item) if field.name not in ignored]
@@ -74,7 +81,9 @@ def _outline(root: object) -> Iterator[object]:
             yield type(item), repr(item)
 
 
-def _declaration(item: Var | Buffer) -> tuple[object, ...]:
+def _declaration(item: Var | Buffer | Value) -> tuple[object, ...]:
+    if isinstance(item, Value):
+        return (item.type,)
     if isinstance(item, Var):
         return item.dtype, item.exact
     offset = None if int_value(item.offset) == 0 else item.offset

@@ -9,8 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from keyword import iskeyword
+from typing import Protocol
 
-from tirc.ir.expr import Buffer, Var
+
+class Named(Protocol):
+    """A variable, a buffer or a graph's value."""
+
+    @property
+    def name(self) -> str: ...
 
 
 def identifier(name: str) -> str:
@@ -25,28 +31,28 @@ class Names:
     """`wanted` lists the function's own names. It is called only once two of them clash."""
 
     def __init__(self, reserved: Iterable[str], wanted: Callable[[], set[str]]) -> None:
-        self._given: dict[Var | Buffer, str] = {}
+        self._given: dict[Named, str] = {}
         #: Each name in scope, with the last number that was added to it.
         self._taken = dict.fromkeys(reserved, 0)
         self._undo: list[tuple[str, int | None]] = []
         self._list_wanted = wanted
         self._wanted: set[str] | None = None
 
-    def __getitem__(self, item: Var | Buffer) -> str:
+    def __getitem__(self, item: Named) -> str:
         """Something that was never declared goes by its own name."""
         return self._given.get(item) or item.name
 
-    def __contains__(self, item: Var | Buffer) -> bool:
+    def __contains__(self, item: Named) -> bool:
         return item in self._given
 
     def reserve(self, names: Iterable[str]) -> None:
         for name in names:
             self._taken.setdefault(name, 0)
 
-    def spell(self, item: Var | Buffer, text: str) -> None:
+    def spell(self, item: Named, text: str) -> None:
         self._given[item] = text
 
-    def declare(self, item: Var | Buffer) -> str:
+    def declare(self, item: Named) -> str:
         self._given[item] = name = self.fresh(item.name)
         return name
 

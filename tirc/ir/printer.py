@@ -54,7 +54,9 @@ def join_lines(lines: Iterable[Line]) -> str:
 def module_lines(module: Module) -> list[Line]:
     has_class = module.name is not None or len(module.functions) != 1 or bool(module.attrs or module.graphs)
     name = Names(("T", "I", "R"), set).fresh(module.name or "Module") if has_class else ""
-    printers: list[_FunctionPrinter | GraphPrinter] = [_FunctionPrinter(func, name) for func in module.functions]
+    printers: list[_FunctionPrinter | GraphPrinter] = [
+        _FunctionPrinter(func, name) for func in module.functions
+    ]
     if module.graphs:
         from tirc.ir import print_graph
 

@@ -11,11 +11,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Final, Literal, NamedTuple, TypeAlias, TypeVar, dataclass_transform
+from functools import cached_property
+from typing import TYPE_CHECKING, Final, Literal, NamedTuple, TypeAlias, TypeVar, dataclass_transform
 
 from tirc.errors import Span, TircError, suggest
 from tirc.ir.dtype import VOID, DType
 from tirc.ir.expr import Buffer, Expr, Var
+
+if TYPE_CHECKING:
+    from tirc.ir.graph import Graph
 
 #: Attributes are data that rewrites do not enter, so an Expr here mentions no variables but sizes.
 AttrValue: TypeAlias = (
@@ -27,6 +31,8 @@ Body: TypeAlias = "tuple[Stmt, ...]"
 #: Marks a loop over a reduce axis once blocks are removed. It licenses reordering, and fusing the
 #: multiply-add of, each `B[i] = B[i] op x` inside it where B outlives the loop and `i` does not vary with it.
 REDUCE: Final = "tirc.reduce"
+#: A hint on a loop: its guards, and those of the loops inside it, are left for the back end to mask.
+MASKED_EDGES: Final = "pragma_masked_edges"
 
 _T = TypeVar("_T")
 
@@ -39,7 +45,8 @@ def is_hint(key: str) -> bool:
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
-def _node(cls: type[_T]) -> type[_T]:
+def node(cls: type[_T]) -> type[_T]:
+    """An immutable record that is equal only to itself."""
     return dataclass(frozen=True, eq=False, repr=False)(cls)
 
 
@@ -73,7 +80,7 @@ class Nest(Stmt):
         return (self.body,)
 
 
-@_node
+@node
 class Store(Stmt):
     """`value` has the type that a load of the same place would have."""
 
@@ -88,7 +95,7 @@ class Store(Stmt):
         return (self.value, *self.indices) if self.mask is None else (self.mask, self.value, *self.indices)
 
 
-@_node
+@node
 class Let(Stmt):
     var: Var
     value: Expr
@@ -99,7 +106,7 @@ class Let(Stmt):
         return (self.value,)
 
 
-@_node
+@node
 class Alloc(Stmt):
     """Fresh, uninitialised memory. A mutable scalar is a "local" buffer of shape (1,) with `scalar` set."""
 
@@ -113,7 +120,7 @@ class Alloc(Stmt):
         return self.buffer.layout
 
 
-@_node
+@node
 class View(Stmt):
     """`T.decl_buffer`: another way to address the memory at `data`, most often a `Data`."""
 
@@ -141,7 +148,7 @@ class Region(NamedTuple):
         return tuple(bound for bounds in self.ranges for bound in bounds if bound is not None)
 
 
-@_node
+@node
 class Match(Stmt):
     """`T.match_buffer` in a block: `buffer` is a window on the last dimensions of `source`.
 
@@ -158,7 +165,7 @@ class Match(Stmt):
         return self.source.exprs
 
 
-@_node
+@node
 class Evaluate(Stmt):
     value: Expr
     span: Span | None = None
@@ -168,7 +175,7 @@ class Evaluate(Stmt):
         return (self.value,)
 
 
-@_node
+@node
 class Assert(Stmt):
     condition: Expr
     message: str
@@ -180,7 +187,7 @@ class Assert(Stmt):
         return (self.condition,)
 
 
-@_node
+@node
 class Jump(Stmt):
     kind: Literal["return", "break", "continue"]
     value: Expr | None = None
@@ -191,7 +198,7 @@ class Jump(Stmt):
         return () if self.value is None else (self.value,)
 
 
-@_node
+@node
 class If(Stmt):
     condition: Expr
     then: Body
@@ -207,7 +214,7 @@ class If(Stmt):
         return self.then, self.otherwise
 
 
-@_node
+@node
 class While(Nest):
     condition: Expr
     body: Body
@@ -226,7 +233,7 @@ class LoopKind(Enum):
     THREAD = "thread_binding"
 
 
-@_node
+@node
 class For(Nest):
     """`for var in range(start, stop, step)`. The bounds have the variable's type and are evaluated once."""
 
@@ -249,7 +256,7 @@ class For(Nest):
         return any(key == REDUCE and value for key, value in self.attrs)
 
 
-@_node
+@node
 class Attr(Nest):
     """`with T.attr(target, key, value)`: kept and printed, with no effect on what the body computes."""
 
@@ -274,7 +281,7 @@ class Axis(NamedTuple):
     value: Expr
 
 
-@_node
+@node
 class Init(Nest):
     """`with T.init()`. It stands directly in a block's body, after the declarations and before the rest."""
 
@@ -282,7 +289,7 @@ class Init(Nest):
     span: Span | None = None
 
 
-@_node
+@node
 class Block(Nest):
     """`with T.sblock(name)`. `where` lies outside the axes, and guards them and the body.
 
@@ -310,7 +317,7 @@ class Block(Nest):
         return next((stmt for stmt in self.body if isinstance(stmt, Init)), None)
 
 
-@_node
+@node
 class PrimFunc(Printable):
     """The body is the implicit root block. It is one `Block` named "root" only if that declares more
     than buffers: attributes, regions or windows.
@@ -337,22 +344,38 @@ class PrimFunc(Printable):
         return tuple(var for var in found if var not in self.params)
 
 
-@_node
+@node
 class Module(Printable):
+    """`functions` are its kernels. Its graph functions are kept apart, in `graphs`."""
+
     functions: tuple[PrimFunc, ...]
     name: str | None = None  # of the @I.ir_module class; None for bare functions
     attrs: Attrs = ()
     span: Span | None = None
+    graphs: tuple[Graph, ...] = ()
 
-    def entry(self, name: str | None = None) -> PrimFunc:
-        """The function `name`; without one, `main` or else the only public function."""
-        by_name = {func.name: func for func in self.functions}
+    @cached_property
+    def by_name(self) -> Mapping[str, PrimFunc | Graph]:
+        return {func.name: func for group in (self.functions, self.graphs) for func in group}
+
+    def main(self, name: str | None = None) -> PrimFunc | Graph:
+        """The function `name`; without one, `main` or else the only public function or graph."""
+        by_name = self.by_name
         if (name or "main") in by_name:
             return by_name[name or "main"]
-        public = [func for func in self.functions if not func.private] or self.functions
+        public = [func for func in by_name.values() if not func.private] or list(by_name.values())
+        public = [func for func in public if not isinstance(func, PrimFunc)] or public
         if name is None and len(public) == 1:
             return public[0]
         choices = f"choose one with --func: {', '.join(by_name)}"
         if name is None:
             raise TircError("no function is called main", self.span, hint=choices)
         raise TircError(f"no function is called {name}", self.span, hint=suggest(name, by_name) or choices)
+
+    def entry(self, name: str | None = None) -> PrimFunc:
+        """What `main` gives, where only a kernel will do."""
+        func = self.main(name)
+        if not isinstance(func, PrimFunc):
+            hint = f"name one of its kernels: {', '.join(kernel.name for kernel in self.functions)}"
+            raise TircError(f"{func.name} is a graph function, not a kernel", func.span, hint=hint)
+        return func

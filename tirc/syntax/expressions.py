@@ -155,7 +155,7 @@ class ExprReader(Literals):
 
     def unknown(self, name: Node) -> TircError:
         if name.text == "metadata":
-            hint = "pass the constant as a parameter, or remove the attribute that holds it"
+            hint = f"remove the attribute that holds it; or, for a constant, {spellings.CONSTANTS}"
             return self.error("`metadata[...]` is data that TVM left out of the text", name, hint)
         if ended := self.scope.ended.get(name.text):
             hint = "a name ends with the loop, block or branch that binds it: declare it before that"

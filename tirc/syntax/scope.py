@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from tirc.errors import Span, TircError
 from tirc.ir.expr import Buffer, Expr
+
+if TYPE_CHECKING:
+    from tirc.ir.graph import Operand
 
 
 class Scalar(NamedTuple):
@@ -28,7 +31,13 @@ class ModuleName(NamedTuple):
     name: str
 
 
-Meaning: TypeAlias = Expr | Buffer | Scalar | Thread | ModuleName
+class GraphName(NamedTuple):
+    """A tensor, a shape or a tuple of a graph function."""
+
+    operand: Operand
+
+
+Meaning: TypeAlias = Expr | Buffer | Scalar | Thread | ModuleName | GraphName
 
 
 class Scope:

@@ -74,6 +74,8 @@ class Calls(Expressions):
         return from_memory(fn.load(type, places[0]), func.returns) if places else status
 
     def _overlaps(self, pointers: list[Expr]) -> Overlaps:
+        if self.storages.launches:
+            return tuple(range(len(pointers)))
         tags = [storage.tag if (storage := self.storage(pointer)) else "" for pointer in pointers]
         groups = list(range(len(pointers)))
         for i, j in combinations(range(len(pointers)), 2):

@@ -180,7 +180,8 @@ class Statements(Calls):
         pointer = self.value(data)
         source = self.storage(data) or Memory(pointer, pointer, (pointer.like(0), pointer.like(0)))
         memory = self._past_offset(replace(source, data=pointer, first=pointer), buffer)
-        if buffer in self.storages.seats:  # a temporary of its own, to the licence and to extern kernels
+        # A temporary of its own, to the licence and to extern kernels.
+        if buffer in self.storages.seats or self.storages.launches:
             self._born[buffer] = len(self._loops)
             memory = replace(memory, limits=(pointer, self.fn.gep(I8, pointer, self._allocated_size(buffer))))
         scopes = self.storages.scopes(buffer, self.fn.module)

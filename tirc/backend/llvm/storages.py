@@ -20,6 +20,10 @@ from tirc.ir.walk import statements
 _NEIGHBOURS: Final = 48
 
 
+class Launcher(PrimFunc):
+    """A graph function as a kernel. In each of its calls, what is written overlaps no other argument."""
+
+
 class _Place(NamedTuple):
     root: Buffer | None  # the parameter or allocation, if it is known
     data: int | None = None  # where `Data` lies, in bytes from that of the root
@@ -42,6 +46,7 @@ def _past(start: int | None, count: Expr | None, each: int) -> int | None:
 class Storages:
     def __init__(self, func: PrimFunc, overlaps: Overlaps) -> None:
         self._groups = dict(zip(func.buffers, overlaps, strict=True))
+        self.launches: Final = isinstance(func, Launcher)
         self.seats: Final = seats(func)
         self._places: dict[Buffer, _Place] = {}
         self._scopes: dict[Buffer | None, list[tuple[Buffer, str]]] = {}
@@ -86,7 +91,7 @@ class Storages:
     def scopes(self, view: Buffer, module: Module) -> str:
         """Metadata that tells the accesses of `view` from those of the earlier views that lie apart."""
         root, _, own = self._places[view]
-        if root is None or own is None or own == self._places[root].bytes:
+        if root is None or own is None or own == self._places[root].bytes or self.launches:
             return ""
         earlier = self._scopes.setdefault(root, [])
         apart = [scope for other, scope in earlier[-_NEIGHBOURS:] if not self.overlap(view, other)]

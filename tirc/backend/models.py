@@ -1,0 +1,123 @@
+"""Calling a graph function from Python: its arguments and constants in, and new arrays out.
+
+A tensor is a NumPy array, a shape is a tuple of integers, a scalar is a number, and a tuple is a tuple.
+The back ends see the leaves of the arguments, as `signature` lists them, and give those of the result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from operator import index
+
+import numpy as np
+
+from tirc.analysis.graph.sizes import signature
+from tirc.backend.arguments import check_elements, scalar_value
+from tirc.backend.inputs import aligned_array
+from tirc.backend.numbers import Array, numpy_dtype
+from tirc.backend.sizes import Sizes, evaluate, shape_equations
+from tirc.errors import TircError, suggest
+from tirc.ir import Buffer, Const, Expr, Var
+from tirc.ir.graph import Graph, Shape, Tensor, Type, Value, leaves
+from tirc.ir.graph_types import describe, parameter_types, shaped_like, type_of
+
+__all__ = ["Model", "as_leaves", "scalar_of", "signature"]
+
+
+class Model:
+    """It may be called from several threads at once. `constants` are copied, and left out of the call."""
+
+    def __init__(self, graph: Graph, constants: Mapping[str, object] | None = None) -> None:
+        self.graph = graph
+        self.signature = signature(graph)
+        self._type = type_of(graph.result)
+        constants = constants or {}
+        names = [param.name for param in graph.params]
+        for name in constants:
+            if name not in names:
+                hint = suggest(str(name), names) or f"its parameters are {', '.join(names) or 'none'}"
+                raise TircError(f"{graph.name} has no parameter {name}", graph.span, hint=hint)
+        #: The leaves of the arguments, and each parameter that the call gives with the place of its first.
+        self._leaves: list[object] = []
+        self._open: list[tuple[int, Value]] = []
+        for param in graph.params:
+            if param.name in constants:
+                self._leaves += _flatten(param, param.type, constants[param.name])
+            else:
+                self._open.append((len(self._leaves), param))
+                self._leaves += [None] * len(leaves(param.type))
+        self._copy_constants()
+
+    def _copy_constants(self) -> None:
+        given = {at for start, param in self._open for at in range(start, start + len(leaves(param.type)))}
+        sizes = Sizes({})
+        for at, (param, value) in enumerate(zip(self.signature.params, self._leaves, strict=True)):
+            if isinstance(param, Buffer) and at not in given:
+                if not isinstance(value, np.ndarray | np.generic):
+                    message = f"the constant {param.name} must be a NumPy array, not a {type(value).__name__}"
+                    raise TircError(message, param.span)
+                sizes.solve(list(shape_equations(param, check_elements(param, np.asarray(value)))))
+                self._leaves[at] = copy = aligned_array(value.shape, param.dtype)
+                copy[...] = value
+
+    def __call__(self, *args: object) -> object:
+        if len(args) != len(self._open):
+            names = ", ".join(param.name for _, param in self._open)
+            count = f"{len(self._open)} argument{'s' * (len(self._open) != 1)}"
+            raise TircError(f"{self.graph.name}({names}) takes {count}, not {len(args)}", self.graph.span)
+        flat = self._leaves.copy()
+        for (start, param), arg in zip(self._open, args, strict=True):
+            if type(arg) is np.ndarray and type(param.type) is Tensor:
+                flat[start] = arg
+            else:
+                own = list(_flatten(param, param.type, arg))
+                flat[start : start + len(own)] = own
+        return shaped_like(self._type, self.run(flat))
+
+    def run(self, args: Sequence[object]) -> list[object]:
+        """From the leaves of the arguments to those of the result."""
+        raise NotImplementedError
+
+
+def _flatten(param: Value, type_: Type, arg: object) -> Iterator[object]:
+    if isinstance(type_, tuple):
+        if not isinstance(arg, tuple | list) or len(arg) != len(type_):
+            raise TircError(f"{param.name} takes the tuple {describe(param.type)}", param.span)
+        for item, part in zip(type_, arg, strict=True):
+            yield from _flatten(param, item, part)
+    elif isinstance(type_, Shape):
+        try:
+            if not isinstance(arg, tuple | list | np.ndarray) or len(arg) != len(type_.sizes):
+                raise ValueError
+            yield np.empty((*map(index, arg), 0), np.uint8)
+        except (TypeError, ValueError):
+            raise TircError(f"{param.name} takes {len(type_.sizes)} sizes, as a tuple", param.span) from None
+    else:
+        yield np.asarray(arg) if isinstance(type_, Tensor) and isinstance(arg, np.generic) else arg
+
+
+def as_leaves(graph: Graph, given: Mapping[str, Array | float]) -> dict[str, Array | float]:
+    """Arguments from the command line, by the names of `signature`: a number for a tensor of no
+    dimensions takes its type, and a shape is an array of its sizes.
+    """
+    flat = dict(given)
+    for type_, param in zip(leaves(parameter_types(graph)), signature(graph).params, strict=True):
+        value = given.get(param.name)
+        if isinstance(type_, Shape) and value is not None:
+            (flat[param.name],) = _flatten(Value(param.name, type_, param.span), type_, value)  # type: ignore[assignment]
+        elif isinstance(type_, Tensor) and isinstance(value, int | float):
+            number = scalar_value(Var(param.name, param.dtype, param.span), value)
+            flat[param.name] = np.array(number, numpy_dtype(param.dtype))
+    return flat
+
+
+def scalar_of(expr: Expr, values: Mapping[Var, int | float]) -> int | float:
+    """The value of one of a graph's scalars."""
+    value = (
+        expr.value
+        if isinstance(expr, Const)
+        else values[expr]
+        if isinstance(expr, Var)
+        else evaluate(expr, values)
+    )
+    return bool(value) if expr.dtype.is_bool else value

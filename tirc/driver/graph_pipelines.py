@@ -1,0 +1,34 @@
+"""The passes for graph functions, around those for kernels. They load only for a module that needs them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Final
+
+from tirc.driver import pipelines
+from tirc.passes.base import Pass
+from tirc.passes.graph.check_graphs import CheckGraphs
+from tirc.passes.graph.explicit_outputs import ExplicitOutputs
+from tirc.passes.graph.inline_calls import InlineCalls
+from tirc.passes.graph.remove_dataflow import RemoveDataflow
+from tirc.passes.graph.remove_purity import RemovePurity
+from tirc.passes.remove_blocks import RemoveBlocks
+
+
+def with_graphs(kernels: Sequence[Pass]) -> list[Pass]:
+    """A pipeline that takes graphs as far as `kernels` takes kernels: checked, or lowered."""
+    if not any(isinstance(step, RemoveBlocks) for step in kernels):
+        return [CheckGraphs(), *kernels]
+    return [CheckGraphs(), RemoveDataflow(), InlineCalls(), RemovePurity(), ExplicitOutputs(), *kernels]
+
+
+def _named(kernels: Callable[[], list[Pass]]) -> Callable[[], list[Pass]]:
+    return lambda: with_graphs(kernels())
+
+
+PIPELINES: Final = {name: _named(kernels) for name, kernels in pipelines.PIPELINES.items()}
+
+PASSES: Final[Mapping[str, type[Pass]]] = {
+    **pipelines.PASSES,
+    **{step.name: type(step) for step in PIPELINES["lower"]()},
+}

@@ -1,0 +1,101 @@
+"""What the graph passes share: the forms that a graph goes through, and keeping a module's kernels tidy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import ClassVar, Final, Literal
+
+from tirc.analysis.effects import called_by
+from tirc.errors import Span, TircError
+from tirc.ir import Attrs, AttrValue, Module, PrimFunc
+from tirc.ir.graph import FORCE_PURE, Branch, CallGraph, CallOut, Dataflow, Graph, bindings
+from tirc.ir.rewrite import keep
+from tirc.passes.base import Context, Pass
+
+#: Marks a graph whose calls have their final order and places, so that planning it again changes nothing.
+PLANNED: Final = "tirc.planned"
+
+Prerequisite = Literal["remove-dataflow", "inline-calls", "remove-purity", "explicit-outputs"]
+EXPLICIT: Final[tuple[Prerequisite, ...]] = (
+    "remove-dataflow",
+    "inline-calls",
+    "remove-purity",
+    "explicit-outputs",
+)
+
+
+def with_attr(attrs: Attrs, key: str, value: AttrValue) -> Attrs:
+    """`attrs` with `key` set, or without it for None."""
+    others = [item for item in attrs if item[0] != key]
+    return tuple(sorted(others if value is None else [*others, (key, value)], key=lambda item: item[0]))
+
+
+def is_planned(graph: Graph) -> bool:
+    return bool(dict(graph.attrs).get(PLANNED))
+
+
+def left_for(first: Prerequisite, graph: Graph) -> list[tuple[str, Span | None]]:
+    """What `graph` still has that the pass `first` removes."""
+    steps = bindings(graph.body)
+    if first == "remove-dataflow":
+        bodies = [graph.body, *(arm.body for it in steps if isinstance(it, Branch) for arm in it.arms)]
+        return [("dataflow blocks", it.span) for body in bodies for it in body if isinstance(it, Dataflow)]
+    if first == "inline-calls":
+        return [("calls of graph functions", it.span) for it in steps if isinstance(it, CallGraph)]
+    calls = [("calls that allocate their outputs", it.span) for it in steps if isinstance(it, CallOut)]
+    if first == "explicit-outputs":
+        return calls
+    is_checked = graph.pure and not dict(graph.attrs).get(FORCE_PURE)
+    return [("a function whose calls must all be pure", graph.span)] if calls and is_checked else []
+
+
+class Kernels:
+    """The kernels of a module while a pass calls new ones, and ceases to call others."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self._names = set(module.by_name)
+        self._variants: dict[str, list[PrimFunc]] = {}
+
+    def add(self, variant: PrimFunc, suffix: str) -> PrimFunc:
+        """Names a private variant after the kernel whose name it still has."""
+        name, number = f"{variant.name}_{suffix}", 1
+        while name in self._names:
+            name, number = f"{variant.name}_{suffix}{number}", number + 1
+        self._names.add(name)
+        self._variants.setdefault(variant.name, []).append(replace(variant, name=name, private=True))
+        return self._variants[variant.name][-1]
+
+    def finish(self, graphs: Iterable[Graph]) -> Module:
+        """The module with `graphs`, and without the private kernels that have lost their last caller."""
+        module = self.module
+        if (graphs := keep(module.graphs, graphs)) is module.graphs:
+            return module
+        functions = [it for func in module.functions for it in (func, *self._variants.get(func.name, ()))]
+        before = called_by(module.graphs)
+        lost = before.keys() - called_by(graphs).keys()
+        if lost:
+            lost -= called_by(functions).keys()
+        kept = tuple(func for func in functions if not (func.private and func.name in lost))
+        return replace(module, functions=kept, graphs=graphs)
+
+
+class GraphPass(Pass):
+    """Rewrites each graph function, once the passes that it `needs` have run."""
+
+    needs: ClassVar[tuple[Prerequisite, ...]] = ()
+
+    def __call__(self, module: Module, context: Context | None = None) -> Module:
+        for first in self.needs:
+            for graph in module.graphs:
+                for what, span in left_for(first, graph):
+                    raise TircError(f"{self.name} cannot take {what}", span, hint=f"run {first} first")
+        return super().__call__(module, context) if module.graphs else module
+
+    def run_module(self, module: Module, context: Context) -> Module:
+        kernels = Kernels(module)
+        return kernels.finish([self.run_graph(graph, kernels, context) for graph in module.graphs])
+
+    def run_graph(self, graph: Graph, kernels: Kernels, context: Context) -> Graph:
+        raise NotImplementedError
