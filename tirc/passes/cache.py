@@ -1,6 +1,9 @@
 """Stage a block's buffer through a chain of memories, each holding one tile.
 
-These classes are only the options. The work is in `cache_chain`, which loads when one of them runs.
+for io, i in T.grid(4, 16):            for io in range(4):
+    ... A[io * 16 + i] ...      ->         A_l1 = T.alloc_buffer((16,), scope="l1")
+                                           ... A_l1[ax0] = A[io * 16 + ax0] ...
+                                           ... A_l1[i] ...
 """
 
 from __future__ import annotations
@@ -23,7 +26,7 @@ class Cache(Pass):
     consumers: tuple[str, ...] = ()
 
     def run_module(self, module: Module, context: Context) -> Module:
-        from tirc.passes.cache_chain import Chain
+        from tirc.passes.cache_chain import Chain  # the schedule steps stay out of start-up
 
         return Chain(module, context, self.mode, self.block, self.consumers).stage(
             self.buffer, self.scope, self.at

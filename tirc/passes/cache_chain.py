@@ -22,7 +22,7 @@ from tirc.passes.rearrange import rearrange
 from tirc.passes.shrink_buffers import smallest
 from tirc.schedule.axes import with_closed_blocks
 from tirc.schedule.buffers import Mode, buffer_of
-from tirc.schedule.cache import stage_read, stage_write
+from tirc.schedule.cache import Request, stage_read, stage_write
 from tirc.schedule.state import LoopRef, Schedule
 from tirc.schedule.tree import only
 
@@ -92,7 +92,8 @@ class Chain:
         self, source: Buffer, scope: str, choices: Sequence[For | None], capacity: int | None
     ) -> _Level:
         span = self.sch.block(self.block).stmt.span
-        errors, sizes = [], []
+        errors: list[TircError] = []
+        sizes: list[Diagnostic] = []
         for loop in choices:
             try:
                 level = self._level(source, scope, loop)
@@ -120,7 +121,8 @@ class Chain:
     def _level(self, source: Buffer, scope: str, loop: For | None) -> _Level:
         trial = Schedule(self.sch.module, self.sch.func.name)
         stage = stage_read if self.mode == "read" else stage_write
-        cache = stage(trial, self.block, source, scope, self.consumers, loop and LoopRef(loop.var)).cache
+        at = None if loop is None else LoopRef(loop.var)
+        cache = stage(trial, Request(self.block, source, scope, self.consumers, at)).cache
         accesses = accesses_of(trial.func)
         site, func = accesses.declarations[cache], trial.func
         if (arrangement := _tile(accesses, cache)) is not None:

@@ -43,7 +43,7 @@ class _Closer(ScopedRewriter):
             if isinstance(it, Block)
             for r in (*(it.reads or ()), *(it.writes or ()))
         ]
-        used = variables(*(expr for it in (*inside, *regions) for expr in it.exprs))
+        used = variables(*(e for it in inside for e in it.exprs), *(e for it in regions for e in it.exprs))
         if not (free := [var for var in loops if var in used]):
             return block
         axes = [axis for axis in block.axes if axis.value.exact]

@@ -23,6 +23,22 @@ from tirc.schedule.uses import address_of, encloses
 Attempt = tuple[Staging, Callable[[], Plan]]
 
 
+class Request(NamedTuple):
+    """A cache of `source` for `block`, with its copies directly under the loop `at` if there is one."""
+
+    block: BlockRef | str
+    source: Buffer
+    storage_scope: str
+    consumers: Sequence[BlockRef | str] = ()
+    at: LoopRef | None = None
+
+    def locate(self, sch: Schedule) -> tuple[Cursor[Block], Cursor[For] | None, Cursor[Block] | None]:
+        """The block, the loop, and the block that is to hold the cache."""
+        block = sch.block(self.block)
+        loop = None if self.at is None else sch.loop(self.at)
+        return block, loop, (loop or block).scope
+
+
 class Staged(NamedTuple):
     """A new cache, and its copies in the order in which they run."""
 
@@ -40,7 +56,7 @@ def cache_read(
 ) -> BlockRef:
     """Copies a buffer into a cache for the consumers: by default, all readers for which it is current."""
     source = buffer_of(sch.block(block), "read", read_buffer_index)
-    return stage_read(sch, block, source, storage_scope, consumer_blocks or ()).copies[0]
+    return stage_read(sch, Request(block, source, storage_scope, consumer_blocks or ())).copies[0]
 
 
 @step
@@ -53,7 +69,7 @@ def cache_write(
 ) -> BlockRef:
     """Has the block write a cache, which the consumers read too, and writes that back."""
     source = buffer_of(sch.block(block), "write", write_buffer_index)
-    return stage_write(sch, block, source, storage_scope, consumer_blocks or ()).copies[-1]
+    return stage_write(sch, Request(block, source, storage_scope, consumer_blocks or ())).copies[-1]
 
 
 @step
@@ -76,18 +92,10 @@ def cache_inplace(
     ).copies
 
 
-def stage_read(
-    sch: Schedule,
-    block: BlockRef | str,
-    source: Buffer,
-    storage_scope: str,
-    consumers: Sequence[BlockRef | str] = (),
-    at: LoopRef | None = None,
-) -> Staged:
-    """Under a loop, the cache is declared there too, unless one of the `consumers` comes after the loop."""
-    user = sch.block(block)
-    loop = None if at is None else sch.loop(at)
-    scope = (loop or user).scope
+def stage_read(sch: Schedule, request: Request) -> Staged:
+    """Under a loop, the cache is declared there too, unless one of the consumers comes after the loop."""
+    _, source, storage_scope, consumers, _ = request
+    user, loop, scope = request.locate(sch)
     required = _outermost(_consumer(sch, it, source, scope) for it in consumers) or [user]
     users = required if consumers else _users(user, source, loop or scope)
     channel = Channel.into(storage_scope, source, [it.stmt for it in users])
@@ -115,18 +123,10 @@ def stage_read(
     return carry_out(sch, attempts(), tight=loop is not None)
 
 
-def stage_write(
-    sch: Schedule,
-    block: BlockRef | str,
-    source: Buffer,
-    storage_scope: str,
-    consumers: Sequence[BlockRef | str] = (),
-    at: LoopRef | None = None,
-) -> Staged:
+def stage_write(sch: Schedule, request: Request) -> Staged:
     """Under a loop, other blocks there that cannot do without the new values use the cache too."""
-    user = sch.block(block)
-    loop = None if at is None else sch.loop(at)
-    scope = (loop or user).scope
+    _, source, storage_scope, consumers, _ = request
+    user, loop, scope = request.locate(sch)
     named = _outermost([user, *(_consumer(sch, it, source, scope) for it in consumers)])
     is_within = loop is None or all(encloses(address_of(loop), address_of(it)) for it in named)
 

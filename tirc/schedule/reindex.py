@@ -15,11 +15,26 @@ from functools import partial
 from tirc.analysis.access import Access
 from tirc.analysis.effects import written_params
 from tirc.analysis.footprint import is_plain
-from tirc.arith import Facts, Test, to_expr
+from tirc.arith import Facts, Linear, Test, to_expr
 from tirc.arith.linear import junction
 from tirc.arith.sets import proves
 from tirc.errors import TircError, note
-from tirc.ir import Axis, Block, Buffer, BufferUse, Expr, For, Load, Match, Range, Region, Stmt, Store, Var
+from tirc.ir import (
+    Axis,
+    Block,
+    Buffer,
+    BufferUse,
+    DType,
+    Expr,
+    For,
+    Load,
+    Match,
+    Range,
+    Region,
+    Stmt,
+    Store,
+    Var,
+)
 from tirc.ir.build import cast
 from tirc.ir.rewrite import Rewriter, substitute
 from tirc.ir.walk import declared, expressions, has_effects, statements, subexprs, variables
@@ -213,16 +228,15 @@ class _Mapped(_Reindexed):
             is_plain(form) and form.vars <= known for form in forms
         ):
             return super().sweep(accesses, entry)
-        renamer = Rewriter(fresh)
+
+        def written(form: Linear, dtype: DType | None = None) -> Expr:
+            return substitute(to_expr(form, facts, dtype), fresh)
+
         loops = [
-            For(
-                var,
-                *renamer.exprs((to_expr(low, facts, var.dtype), to_expr(high + 1, facts, var.dtype))),
-                body=(),
-            )
-            for var, (low, high, *_) in zip(fresh.values(), domains, strict=True)
+            For(var, written(domain.low, var.dtype), written(domain.high + 1, var.dtype), ())
+            for var, domain in zip(fresh.values(), domains, strict=True)
         ]
-        return loops, renamer.exprs(tuple(to_expr(index, facts) for index in point))
+        return loops, tuple(map(written, point))
 
 
 class _Mover(Rewriter):
