@@ -118,6 +118,7 @@ def test_a_shared_tile_covers_the_threads(stage):
         ("--block C --buffer A --scope l1 --at k --scope l2 --at io", 1, "outermost to the innermost"),
         ("--block C --buffer A --scope l1 --scope l2 --at io", 1, "do not pair up"),
         ("--block C --buffer A --scope l1 --capacity l2=1K", 2, "which no --scope does"),
+        ("--block C --buffer A --scope l1 --emit-schedule", 2, "no schedule to emit"),
         ("--block C --buffer A", 2, "--scope"),
     ],
 )

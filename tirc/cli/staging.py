@@ -76,6 +76,11 @@ def _stage(
     capacity: Sequence[tuple[str, int]],
     output: str,
 ) -> None:
+    if job.emits_schedule:
+        hint = "in a schedule, use cache_read with compute_at, or cache_write with reverse_compute_at"
+        raise OptionError(
+            f"{kind.name} has no schedule to emit: no step sizes a cache to its tile", hint=hint
+        )
     for name, _ in capacity:
         if name not in scope:
             raise OptionError(f"--capacity names {name}, which no --scope does", hint=suggest(name, scope))
