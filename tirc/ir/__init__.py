@@ -24,6 +24,7 @@ from tirc.ir.expr import (
     Var,
 )
 from tirc.ir.stmt import (
+    MASKED_EDGES,
     REDUCE,
     Alloc,
     Assert,

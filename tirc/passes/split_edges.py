@@ -24,7 +24,22 @@ from tirc.analysis.scope import ScopedRewriter, entry_facts, facts_after, facts_
 from tirc.arith import Facts, Linear, Test, to_condition, to_expr
 from tirc.arith.algebra import evaluate
 from tirc.arith.linear import Opaque, junction, tests_in
-from tirc.ir import Alloc, Binary, Block, Body, Const, Expr, For, If, LoopKind, PrimFunc, Select, Stmt, Var
+from tirc.ir import (
+    MASKED_EDGES,
+    Alloc,
+    Binary,
+    Block,
+    Body,
+    Const,
+    Expr,
+    For,
+    If,
+    LoopKind,
+    PrimFunc,
+    Select,
+    Stmt,
+    Var,
+)
 from tirc.ir.build import all_of, binary, chain
 from tirc.ir.rewrite import Rewriter, clone
 from tirc.ir.walk import expressions, size, statements, subexprs
@@ -57,6 +72,10 @@ def _may_copy(loop: For, path: tuple[Stmt, ...]) -> bool:
     ):
         return False  # threads would meet at different copies
     return size(*(expr for stmt in inside for expr in stmt.exprs)) <= _MAX_NODES
+
+
+def _is_masked(stmt: Stmt) -> bool:
+    return isinstance(stmt, For) and any(key == MASKED_EDGES for key, _ in stmt.attrs)
 
 
 class _RowSplitter(ScopedRewriter):
@@ -114,6 +133,8 @@ class _Splitter(ScopedRewriter):
     def stmt(self, stmt: Stmt) -> Iterable[Stmt]:
         if not isinstance(stmt, For):
             return (self.parts(stmt),)
+        if _is_masked(stmt):
+            return _Tightener(self.facts).stmt(stmt)
         loop = _tighten(stmt, self.facts)
         steady = _steady_state(loop, self.facts)
         if not steady or loop.kind is LoopKind.UNROLLED or not _may_copy(loop, self.path):
@@ -210,10 +231,13 @@ def _steady_state(loop: For, facts: Facts) -> list[Linear]:
     inside = facts_inside(facts, loop)
     sites = list(_weighed(loop.body, inside, 1))
     total = sum(weight for stmt, _, weight in sites if not stmt.bodies)
+    hinted = (stmt for stmt, _, _ in sites if _is_masked(stmt))
+    masked = {it.var for it in statements(hinted) if isinstance(it, For)}
     forms: dict[Linear, None] = {}
     guarded = 0
     for stmt, here, weight in sites:
         tests = [test for test in _guards(stmt, here) if loop.var in test.form.vars]
+        tests = [test for test in tests if masked.isdisjoint(test.form.vars)]
         found = [form for test in tests for form in _deciding(test, here, inside)]
         forms |= dict.fromkeys(found)
         if found:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from tirc.analysis.scope import entry_facts, facts_after
 from tirc.errors import TircError
@@ -12,7 +12,10 @@ from tirc.ir import Alloc, Assert, Block, Buffer, Let, PrimFunc, Stmt
 from tirc.ir.walk import buffers_used, statements
 from tirc.passes.auto.stages import Stage, is_unscheduled, stage_of
 from tirc.passes.hardware import Hardware
-from tirc.schedule.state import BlockRef, Schedule
+from tirc.schedule.state import BlockRef, LoopRef, Schedule
+
+#: A step that moves a block analyses the whole function, so one with more nests than this is not fused.
+_MAX_FUSED_NESTS: Final = 96
 
 
 class Attempt:
@@ -65,6 +68,15 @@ class Graph:
     def stage(self, block: BlockRef) -> Stage | None:
         """The block's stage as it is now, if it is still a free one."""
         return self._index.stages.get(block.identity)
+
+    def inner_stage(self, loop: LoopRef) -> Stage | None:
+        """The nest that starts at `loop`, as a stage of its own."""
+        cursor = self.sch.loop(loop)
+        return stage_of(cursor.stmt, cursor.facts)
+
+    @property
+    def may_fuse(self) -> bool:
+        return len(self._index.positions) <= _MAX_FUSED_NESTS
 
     def is_temporary(self, buffer: Buffer) -> bool:
         return buffer in self._index.temporaries

@@ -1,23 +1,93 @@
-"""Which stages are computed where they are read."""
+"""Which stages are computed where they are read, rather than stored.
+
+A stage goes if computing it once for each read costs no more than storing and loading it would.
+Consumers are settled first, so that reads which inlining makes equal count once.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import prod
+from typing import Final
 
+from tirc.arith import Linear
+from tirc.ir.walk import size
 from tirc.passes.auto.graph import Graph
-from tirc.passes.auto.stages import Stage
+from tirc.passes.auto.stages import Loop, Stage, Use
 from tirc.schedule.inline import compute_inline
+
+#: What storing a value and loading it again costs, in simple operations.
+_ROUND_TRIP: Final = 4
+#: No statement grows past this many nodes.
+_MAX_NODES: Final = 4000
+#: The back end computes about this many rows of a stencil together, and what they share once.
+_ROWS: Final = 5
 
 
 def inline_stages(graph: Graph, spared: Callable[[Stage], bool]) -> None:
-    """Inlines each stage that costs less to compute again than to store, except into `spared` ones."""
-    for ref in [stage.ref for stage in graph.stages]:
-        stage = graph.stage(ref)
-        if stage is None or stage.reducing or not graph.is_temporary(stage.write.buffer):
-            continue
-        consumers = graph.consumers(stage)
-        if consumers and not any(map(spared, consumers)):
-            reads = sum(it.points * len(it.reads_of(stage.write.buffer)) for it in consumers)
-            if reads <= stage.points:
+    """Nothing is inlined into a stage that is `spared`."""
+    # What is free goes first, so that a cheap stage joins its producer before it is copied.
+    for allowance in (0, _ROUND_TRIP):
+        for ref in [stage.ref for stage in graph.stages][::-1]:
+            stage = graph.stage(ref)
+            if stage is None or not graph.may_fuse or not _is_formula(graph, stage):
+                continue
+            consumers = graph.consumers(stage)
+            if consumers and not any(map(spared, consumers)) and _pays(stage, consumers, allowance):
                 with graph.attempt():
                     compute_inline(graph.sch, ref)
+
+
+def _is_formula(graph: Graph, stage: Stage) -> bool:
+    """An index from memory is checked at run time, and must fail even where nobody reads the result."""
+    return (
+        not stage.reducing
+        and len(stage.stores) == 1
+        and graph.is_temporary(stage.write.buffer)
+        and not any(use.is_indirect for use in stage.reads)
+    )
+
+
+def _pays(stage: Stage, consumers: list[Stage], allowance: int) -> bool:
+    buffer, nodes, times = stage.write.buffer, size(stage.stores[0].value), 0.0
+    for consumer in consumers:
+        reads = consumer.reads_of(buffer)
+        present = size(*[expr for stmt in consumer.block.body for expr in stmt.exprs])
+        if present + nodes * consumer.loads_of(buffer) > _MAX_NODES:
+            return False
+        if stage.is_guarded and any(use.is_indirect for use in reads):
+            return False
+        times += _evaluations(consumer, reads) / stage.points
+    if times <= 1:
+        return True
+    if not stage.is_streaming or (stage.is_guarded and not all(map(_masks_edges, consumers))):
+        return False
+    return (stage.operations + max(len(stage.reads) - 1, 0) / 2) * (times - 1) <= allowance
+
+
+def _masks_edges(consumer: Stage) -> bool:
+    """Whether guards that move into `consumer` cost nothing in its interior."""
+    return consumer.is_streaming and (consumer.is_window or not consumer.reducing)
+
+
+def _evaluations(consumer: Stage, reads: list[Use]) -> float:
+    """How often `consumer` would compute what it gets from `reads`, which are of one buffer."""
+    if not reads:
+        return 0
+    # What does not move with the innermost loops is computed outside them.
+    loops = consumer.by_layout()
+    while loops and not any(use.moves_with(loops[-1]) for use in reads) and not consumer.reducing:
+        loops.pop()
+    points = prod(loop.size for loop in loops)
+    if len(loops) < 2 or consumer.reducing:
+        return points * len(reads)
+    shared = {_shifted(use, loops[-2], row) for use in reads for row in range(_ROWS)}
+    return points * len(shared) / _ROWS
+
+
+def _shifted(use: Use, loop: Loop, by: int) -> tuple[object, ...]:
+    slopes = (index.slope(loop.var) for index in use.indices)
+    return tuple(
+        (index, by) if slope is None else index + slope * Linear(by)
+        for index, slope in zip(use.indices, slopes, strict=True)
+    )

@@ -5,8 +5,12 @@ from __future__ import annotations
 from tirc.ir import Module
 from tirc.ir.walk import statements
 from tirc.passes.auto.contractions import is_contraction, schedule_contraction
+from tirc.passes.auto.digits import split_digits
 from tirc.passes.auto.graph import Graph, blocks_in
 from tirc.passes.auto.inlining import inline_stages
+from tirc.passes.auto.irregular import share_out
+from tirc.passes.auto.tiling import schedule_root
+from tirc.passes.auto.totals import split_total
 from tirc.passes.base import Context
 from tirc.passes.check_bounds import CheckBounds
 from tirc.schedule.state import Schedule, without_root
@@ -41,3 +45,10 @@ def _schedule(graph: Graph) -> None:
         if (stage := graph.stage(ref)) and is_contraction(stage):
             with graph.attempt(settle=True):
                 schedule_contraction(graph, stage)
+    for stage in graph.stages:
+        split_total(graph, split_digits(graph, stage))
+    for nest in graph.irregular:
+        share_out(graph, nest)
+    for ref in [stage.ref for stage in graph.stages][::-1]:
+        if stage := graph.stage(ref):
+            schedule_root(graph, stage)

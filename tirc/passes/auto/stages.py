@@ -14,7 +14,22 @@ from tirc.analysis.layout import strides_of
 from tirc.analysis.scope import facts_after, facts_inside
 from tirc.arith import Facts, Linear
 from tirc.arith.linear import Atom, Division, Product
-from tirc.ir import Binary, Block, Buffer, Call, Expr, For, Init, Let, Load, LoopKind, Stmt, Store, Var
+from tirc.ir import (
+    Binary,
+    Block,
+    Buffer,
+    Call,
+    Expr,
+    For,
+    Init,
+    Let,
+    Load,
+    LoopKind,
+    Select,
+    Stmt,
+    Store,
+    Var,
+)
 from tirc.ir.expr import DIVISIONS
 from tirc.ir.walk import buffers_used, has_effects, statements, subexprs
 from tirc.schedule.state import BlockRef, LoopRef
@@ -24,6 +39,11 @@ TYPICAL_SIZE: Final = 512
 #: In simple operations.
 _MATH_COST: Final = 16
 _DIVISION_COST: Final = 6
+#: The most points of a window, and of a reduction so short that it counts as one without sliding.
+_MAX_WINDOW: Final = 128
+_SHORT: Final = 8
+#: The widest stride at which vectors are still loaded whole.
+_DENSE_STRIDE: Final = 4
 
 
 class Loop(NamedTuple):
@@ -46,6 +66,8 @@ class Use(NamedTuple):
     indices: tuple[Linear, ...]
     #: In elements, and guessed if they are symbolic.
     strides: tuple[int, ...]
+    #: Of the whole buffer, likewise.
+    bytes: int
 
     def moves_with(self, loop: Loop) -> bool:
         return any(loop.var in index.vars for index in self.indices)
@@ -115,6 +137,62 @@ class Stage:
     def reads_of(self, buffer: Buffer) -> list[Use]:
         return [use for use in self.reads if use.buffer is buffer]
 
+    def loads_of(self, buffer: Buffer) -> int:
+        """How often the text loads `buffer`, equal loads included."""
+        return sum(isinstance(it, Load) and it.buffer is buffer for it in subexprs(*_values(self.block)))
+
+    @cached_property
+    def main_read(self) -> Use | None:
+        """The largest of the reads that move with every loop."""
+        loops = (*self.spatial, *self.reducing)
+        moving = (use for use in self.reads if all(map(use.moves_with, loops)))
+        return max(moving, key=lambda use: use.bytes, default=None)
+
+    @cached_property
+    def is_guarded(self) -> bool:
+        """Whether the value depends on where the point is, as padding does."""
+        return any(isinstance(it, Select) and it.condition.exact for it in subexprs(*_values(self.block)))
+
+    @cached_property
+    def is_streaming(self) -> bool:
+        """Whether every read moves in even steps, and in small ones along the written rows."""
+        if any(use.is_indirect or use.stride(it) is None for use in self.reads for it in self.loops):
+            return False
+        along = self._as_written()[-1:]
+        return all(abs(use.stride(it) or 0) <= _DENSE_STRIDE for use in self.reads for it in along)
+
+    @cached_property
+    def is_window(self) -> bool:
+        """Whether each result folds a few neighbours, as in pooling or a depthwise convolution."""
+        points, read = prod(loop.size for loop in self.reducing), self.main_read
+        if read is None or not self.spatial or not 1 < points <= _MAX_WINDOW:
+            return False
+        slides = any(
+            any(a.var in index.vars for a in self.spatial) and any(b.var in index.vars for b in self.reducing)
+            for index in read.indices
+        )
+        return slides or (points <= _SHORT and self.is_streaming)
+
+    def _as_written(self) -> list[Loop]:
+        strides = {loop: self.write.stride(loop) for loop in self.spatial}
+        if None in strides.values():
+            return list(self.spatial)
+        return sorted(self.spatial, key=lambda loop: -abs(strides[loop] or 0))
+
+    def by_layout(self) -> list[Loop]:
+        """The loops in the order that walks memory best. Reduce loops keep their order among themselves."""
+        spatial, read = self._as_written(), self.main_read
+        if not self.reducing or not spatial or self.is_window:
+            return [*spatial, *self.reducing]
+        if read is None or any(read.stride(loop) is None for loop in self.loops):
+            along_rows = any(use.stride(self.reducing[-1]) == 1 for use in self.reads) and all(
+                use.stride(spatial[-1]) not in (1, -1) for use in self.reads
+            )
+            return [*spatial, *self.reducing] if along_rows else [*spatial[:-1], *self.reducing, spatial[-1]]
+        order = sorted((*spatial, *self.reducing), key=lambda loop: -abs(read.stride(loop) or 0))
+        reducing = iter(self.reducing)
+        return [next(reducing) if loop.reduces else loop for loop in order]
+
 
 def guess(form: Linear) -> int:
     """The value of a form of sizes, if each is typical."""
@@ -132,6 +210,8 @@ def _guess_atom(atom: Atom) -> int:
 def _cost(expr: Expr) -> int:
     if expr.exact or isinstance(expr, Load) or not expr.args:
         return 0
+    if isinstance(expr, Select) and expr.condition.exact:
+        return 0  # it goes from the interior
     if isinstance(expr, Call):
         return _MATH_COST
     return _DIVISION_COST if isinstance(expr, Binary) and expr.op in DIVISIONS else 1
@@ -180,7 +260,8 @@ def stage_of(nest: Stmt, facts: Facts) -> Stage | None:
 
     def use(access: Load | Store) -> Use:
         strides = tuple(guess(facts.index(stride)) for stride in strides_of(access.buffer))
-        return Use(access.buffer, tuple(map(facts.index, access.indices)), strides)
+        size = prod(guess(facts.index(it)) for it in access.buffer.shape) * access.buffer.dtype.bytes
+        return Use(access.buffer, tuple(map(facts.index, access.indices)), strides, size)
 
     writes, written = tuple(map(use, stores)), {store.buffer for store in stores}
     loads = (node for node in nodes if isinstance(node, Load) and node.buffer not in written)

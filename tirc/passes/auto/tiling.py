@@ -1,0 +1,115 @@
+"""Scheduling a group: its root is cut into tiles for the threads, and its producers run in each tile.
+
+    for i0, k in T.grid(1024, 1024): m[i0] = ...          for i_0 in T.parallel(256):
+    for i0, i1 in T.grid(1024, 1024): y[i0, i1] = ...  ->      for ax0, k in T.grid(4, 1024): m[...] = ...
+                                                               for i_1, i1 in T.grid(4, 1024): y[...] = ...
+
+Inside a tile, loops are put in the order of memory. Vectors and registers are left to the back end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Final
+
+from tirc.ir import MASKED_EDGES
+from tirc.passes.auto.graph import Graph
+from tirc.passes.auto.groups import Group, alone, group_of, tile_of
+from tirc.passes.auto.stages import Loop, Stage
+from tirc.schedule.loops import split
+from tirc.schedule.marks import annotate, parallel
+from tirc.schedule.reorder import reorder
+from tirc.schedule.state import LoopRef
+
+#: Less work than this stays on one thread, and in its caches without any tiles.
+WORTH_TILES: Final = 1 << 17
+#: With this many parallel iterations, the loops further in stay serial.
+PLENTY: Final = 64
+#: The side of a tile that is read along one loop and written along another, in cache lines.
+_SQUARE_LINES: Final = 4
+_STRIP_LINES: Final = 4
+
+
+def schedule_root(graph: Graph, root: Stage) -> None:
+    """Schedules `root`, and the producers that belong in its tiles."""
+    group = group_of(graph, root) if graph.may_fuse else alone(root)
+    if group.work < WORTH_TILES and all(loop.extent is not None for loop in root.loops):
+        group, tile = alone(root), {}
+    else:
+        tile = _squares(graph, group) or tile_of(group, graph.hardware)
+    with graph.attempt(settle=True) as done:
+        _apply(graph, group, tile)
+    if not done and group.producers:
+        with graph.attempt(settle=True):
+            _apply(graph, alone(root), tile_of(alone(root), graph.hardware))
+
+
+def _apply(graph: Graph, group: Group, tile: dict[Loop, int]) -> None:
+    sch, root = graph.sch, group.root
+    parts = {loop: [loop.ref] for loop in root.loops}
+    for loop, size in tile.items():
+        if size > 1:
+            parts[loop] = split(sch, loop.ref, [None, size])
+    outer = [parts[loop][0] for loop in tile]
+    inner = [parts[loop][-1] for loop in root.by_layout() if tile.get(loop) != 1]
+    _arrange(graph, [ref for loop in root.loops for ref in parts[loop]], [*outer, *inner])
+    _mask_edges(graph, root, inner)
+    if not outer:
+        return
+    for producer in group.producers:
+        with graph.attempt():
+            _place(graph, producer, outer[-1])
+    tasks = 1
+    for ref, (loop, size) in zip(outer, tile.items(), strict=True):
+        if tasks < PLENTY:
+            with graph.attempt():
+                parallel(sch, ref)
+                tasks *= 1 if loop.extent is None else -(-loop.extent // size)
+
+
+def _place(graph: Graph, producer: Stage, loop: LoopRef) -> None:
+    from tirc.schedule.placement import compute_at
+
+    compute_at(graph.sch, producer.ref, loop)
+    placed = [LoopRef(it.stmt.var) for it in graph.sch.block(producer.ref).loops]
+    own = placed[placed.index(loop) + 1 :]
+    if (stage := graph.inner_stage(own[0]) if own else None) is not None:
+        with graph.attempt():
+            order = [it.ref for it in stage.by_layout()]
+            _arrange(graph, own, order)
+            _mask_edges(graph, stage, order)
+
+
+def _arrange(graph: Graph, present: Sequence[LoopRef], wanted: Sequence[LoopRef]) -> None:
+    """Loops that `wanted` leaves out stay where they are."""
+    if [ref for ref in present if ref in wanted] != list(wanted):
+        reorder(graph.sch, *wanted)
+
+
+def _mask_edges(graph: Graph, stage: Stage, inner: Sequence[LoopRef]) -> None:
+    """Has the back end deal with the guards of a stencil, since it can do so a vector at a time."""
+    if not stage.is_guarded or not stage.is_streaming or len(stage.block.body) > 1 + bool(stage.block.init):
+        return
+    if stage.is_window or (
+        not stage.reducing and len({use.buffer for use in stage.reads}) < len(stage.reads)
+    ):
+        rows = inner[: len(inner) - len(stage.reducing)][-2:]
+        if rows:
+            annotate(graph.sch, rows[0], MASKED_EDGES, 1)
+
+
+def _squares(graph: Graph, group: Group) -> dict[Loop, int] | None:
+    """The tile of a root that reads along one loop and writes along another."""
+    root, read = group.root, group.root.main_read
+    if root.reducing or read is None or group.producers or not group.halos:
+        return None
+    *others, along = group.halos
+    across = next((loop for loop in others if read.stride(loop) == 1), None)
+    line = graph.hardware.line // read.buffer.dtype.bytes
+    if across is None or abs(read.stride(along) or 0) < line:
+        return None
+    sizes = {across: line * _STRIP_LINES, along: line * _SQUARE_LINES}
+    tile = {loop: sizes.get(loop, 1) for loop in group.halos}
+    tile = {loop: size for loop, size in tile.items() if loop.extent is None or size < loop.extent}
+    return tile if prod(loop.size for loop in tile) > 1 else None
