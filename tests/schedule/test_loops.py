@@ -257,3 +257,10 @@ def try_random_order(seed):
 
 def test_random_orders_keep_the_values():
     assert 30 < sum(map(try_random_order, range(120))) < 100
+
+
+def test_names_and_indices_do_not_double_without_end():
+    again = "i, j = sch.split(sch.fuse(i, j), [None, 4])\n"
+    assert len(str(scheduled(program(HISTORY), LOOPS + again * 60))) < 5000
+    shuffle = "j, i = sch.split(sch.fuse(i, j), [None, 4])\nsch.reorder(i, j)\n"
+    assert "more than 2,000 terms" in refusal(program("A[0, 0] += vi * vj"), LOOPS + shuffle * 60)

@@ -117,6 +117,8 @@ def test_index_maps(text, expected):
 def test_steps_follow_their_loops_from_function_to_function():
     module = tirc.parse(FUNCTION.format(name="first") + FUNCTION.format(name="second"))
     assert "does not say which function" in refusal(module, PLAIN)
+    assert "does not say which function" in refusal(module, 'sch.get_sblock("B", func_name="main")')
+    scheduled(FUNCTION.format(name="alone"), 'sch.get_sblock("B", func_name="main")')
     text = """
         i, _ = sch.get_loops(sch.get_sblock("C", func_name="first"))
         root = sch.get_sblock("root", func_name="first")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Final
 
 from tirc.analysis.access import is_barrier
 from tirc.analysis.claims import ends_early
@@ -15,8 +16,11 @@ from tirc.ir import Axis, Binary, Block, Body, Expr, For, If, Stmt, Var
 from tirc.ir.build import all_of, cast, chain, int_value
 from tirc.ir.expr import DIVISIONS
 from tirc.ir.rewrite import Rewriter
-from tirc.ir.walk import statements, subexprs
+from tirc.ir.walk import size, statements, subexprs
 from tirc.schedule.tree import Cursor
+
+#: Each round of fusing, splitting and reordering can double an index.
+_MAX_INDEX: Final = 2_000
 
 
 def refuse(verb: str, loop: For, reason: str, hint: str | None = None, at: Stmt | None = None) -> TircError:
@@ -162,7 +166,13 @@ class _Rebinder(ScopedRewriter):
         if not expr.exact:
             return self.operands(expr)
         new = Rewriter(self.values).expr(expr)
-        return expr if new is expr else simplify_value(new, self.facts)
+        if new is expr:
+            return expr
+        new = simplify_value(new, self.facts)
+        if size(new) > _MAX_INDEX >= size(expr):
+            message = f"an index would have more than {_MAX_INDEX:,} terms, the most that a step may make"
+            raise TircError(message, expr.span, hint="fuse and split these loops fewer times")
+        return new
 
     def axis(self, axis: Axis) -> Axis:
         new = super().axis(axis)

@@ -13,7 +13,8 @@ from tirc.schedule.tree import Cursor
 
 @step
 def work_on(sch: Schedule, func_name: str) -> None:
-    sch.focus(_function_name(sch, func_name))
+    if not _means_entry(sch, func_name):
+        sch.focus(func_name)
 
 
 @step
@@ -23,14 +24,14 @@ def enter_postproc(sch: Schedule) -> None:
 
 @step
 def get_sblock(sch: Schedule, name: str, func_name: str | None = None) -> BlockRef:
-    if func_name is not None:
-        sch.visit(_function_name(sch, func_name))
+    if func_name is not None and not _means_entry(sch, func_name):
+        sch.visit(func_name)
     return sch.named(name)
 
 
-def _function_name(sch: Schedule, name: str) -> str:
+def _means_entry(sch: Schedule, name: str) -> bool:
     """TVM calls a lone function "main" as it starts a schedule, so traces do too."""
-    return sch.func.name if name == "main" and all(it.name != name for it in sch.module.functions) else name
+    return name == "main" and all(it.name != name for it in sch.module.functions)
 
 
 @step

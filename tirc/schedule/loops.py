@@ -28,6 +28,8 @@ from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 from tirc.schedule.tree import Cursor, only
 
 MAX_FACTORS: Final = 64
+#: Fusing the parts of a split doubles the length of a name.
+_MAX_NAME: Final = 200
 
 
 @step
@@ -134,7 +136,7 @@ def fuse(sch: Schedule, *loops: LoopRef, preserve_unit_iters: bool = True) -> Lo
         raise refuse("fused", olds[0], "the fused loop would have too many iterations for an index")
     attrs = {key: value for old in olds[::-1] for key, value in old.attrs}
     kept = sorted(key for key in attrs if key != REDUCE or all(old.reduces for old in olds))
-    name = "_".join([*(old.var.name for old in olds), "fused"])
+    name = "_".join(old.var.name for old in olds)[:_MAX_NAME] + "_fused"
     dtype = _counter_type(olds, [total], facts)
     new = _counting(name, total, dtype, facts, olds[0], tuple((key, attrs[key]) for key in kept))
 
