@@ -20,6 +20,8 @@ from tirc.ir.walk import statements
 
 BYTE: Final = dtype("uint8")
 ARENA: Final[Attrs] = (("tirc.arena", 1),)
+#: A function's attribute: "arena" or "buffer" for each of its last parameters that was an allocation.
+SCRATCH: Final = "tirc.scratch"
 
 
 class Seat(NamedTuple):
@@ -27,9 +29,23 @@ class Seat(NamedTuple):
     offset: int  # in bytes
 
 
-def seats(func: PrimFunc) -> dict[Buffer, Seat]:
-    """The temporaries that lie in arenas, in the order of their declarations."""
-    arenas: set[Buffer] = set()
+def scratch_of(func: PrimFunc) -> dict[Buffer, bool]:
+    """The last parameters, if they are temporaries that a graph provides, and whether each is an arena."""
+    kinds = dict(func.attrs).get(SCRATCH)
+    if not isinstance(kinds, tuple):
+        return {}
+    pairs = zip(func.params[::-1], kinds[::-1], strict=False)
+    return {
+        it: kind == "arena" and it.dtype is BYTE for it, kind in list(pairs)[::-1] if isinstance(it, Buffer)
+    }
+
+
+def seats(func: PrimFunc, *, scratch: bool = False) -> dict[Buffer, Seat]:
+    """The temporaries that lie in arenas, in the order of their declarations.
+
+    With `scratch`, an arena that a graph provides counts too.
+    """
+    arenas = {it for it, is_arena in scratch_of(func).items() if is_arena and scratch and len(it.layout) == 1}
     found = {}
     for stmt in statements(func.body):
         match stmt:

@@ -8,10 +8,11 @@ from typing import Any
 import click
 
 from tirc.cli.common import combine, command, read, write
-from tirc.cli.compiling import Job, capacity_option, compiles, output_option, unchecked_option
+from tirc.cli.compiling import Job, capacity_option, compiles, lowering_options, output_option
 from tirc.cli.streams import stdout
 from tirc.cli.values import POWER_OF_TWO, SIZE
 from tirc.driver import pipelines
+from tirc.ir import Module, PrimFunc
 from tirc.passes.base import Pass
 from tirc.passes.planning.plan import Plan
 from tirc.passes.planning.seating import ALIGN
@@ -34,7 +35,7 @@ _options = combine(
         help="Count a parallel loop's temporaries this many times. Default: 1.",
     ),
     click.option("--size", "sizes", type=SIZE, multiple=True, help="A size that has no declared bound."),
-    unchecked_option,
+    lowering_options(1),
     compiles,
 )
 
@@ -48,7 +49,7 @@ _options = combine(
 def storage_rewrite(job: Job, /, **options: Any) -> None:
     """Make temporaries small, and let them share memory.
 
-    Blocks are removed, but loops and the dimensions of buffers stay as they are written.
+    Blocks are removed, but loops stay as they are written.
     """
     _plan(job, pipelines.storage_rewrite, **options)
 
@@ -101,14 +102,24 @@ def _plan(
             "--report needs the whole pipeline, so it cannot go with --stop-after"
         )
     compilation.context.capacity, compilation.context.sizes = dict(capacity), dict(sizes)
-    planned = compilation.run(job.parse(file), pipeline(share, checked=not compilation.options.unchecked))
+    passes = pipeline(share, level=compilation.options.opt, checked=not compilation.options.unchecked)
+    planned = compilation.run(job.parse(file), passes)
     if report is None:
         job.emit(planned, output)
         return
     with job.timed("(report)"):
-        text = _render(share.describe(planned, compilation.context), report, output == "-" and stdout.colour)
+        text = _render(_describe(planned, share, job), report, output == "-" and stdout.colour)
     job.finish()
     write(text, output)
+
+
+def _describe(planned: Module, share: ShareStorage, job: Job) -> Plan:
+    context = job.compilation.context
+    if not planned.graphs or isinstance(main := planned.main(job.compilation.options.func), PrimFunc):
+        return share.describe(planned, context)
+    from tirc.passes.graph.pack_tensors import PackTensors
+
+    return PackTensors(share.align, share.threads).describe(planned, main, context)
 
 
 def _render(plan: Plan, report: str, colour: bool) -> str:

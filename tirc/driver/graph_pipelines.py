@@ -7,19 +7,41 @@ from typing import Final
 
 from tirc.driver import pipelines
 from tirc.passes.base import Pass
+from tirc.passes.graph.call_in_place import CallInPlace
 from tirc.passes.graph.check_graphs import CheckGraphs
 from tirc.passes.graph.explicit_outputs import ExplicitOutputs
+from tirc.passes.graph.hoist_temporaries import HoistTemporaries
 from tirc.passes.graph.inline_calls import InlineCalls
+from tirc.passes.graph.merge_kernels import MergeKernels
+from tirc.passes.graph.order_calls import OrderCalls
+from tirc.passes.graph.pack_tensors import PackTensors
 from tirc.passes.graph.remove_dataflow import RemoveDataflow
 from tirc.passes.graph.remove_purity import RemovePurity
+from tirc.passes.graph.split_storage import SplitStorage
+from tirc.passes.graph.view_reshapes import ViewReshapes
 from tirc.passes.remove_blocks import RemoveBlocks
+from tirc.passes.share_storage import ShareStorage
 
 
 def with_graphs(kernels: Sequence[Pass]) -> list[Pass]:
-    """A pipeline that takes graphs as far as `kernels` takes kernels: checked, or lowered."""
+    """A pipeline that takes graphs as far as `kernels` takes kernels: checked, lowered, or planned."""
     if not any(isinstance(step, RemoveBlocks) for step in kernels):
         return [CheckGraphs(), *kernels]
-    return [CheckGraphs(), RemoveDataflow(), InlineCalls(), RemovePurity(), ExplicitOutputs(), *kernels]
+    explicit = [CheckGraphs(), RemoveDataflow(), InlineCalls(), RemovePurity(), ExplicitOutputs()]
+    share = next((step for step in kernels if isinstance(step, ShareStorage)), None)
+    if share is None:
+        return [*explicit, *kernels]
+    return [
+        *explicit,
+        SplitStorage(),
+        ViewReshapes(),
+        MergeKernels(),
+        *kernels,
+        HoistTemporaries(share.native),
+        OrderCalls(),
+        CallInPlace(),
+        PackTensors(share.align, share.threads, share.native),
+    ]
 
 
 def _named(kernels: Callable[[], list[Pass]]) -> Callable[[], list[Pass]]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
-from typing import TypeVar
+from typing import Final, TypeVar
 
-from tirc.ir.build import binary, int_value
+from tirc.ir.build import binary, int_value, widen
 from tirc.ir.dtype import INT64
-from tirc.ir.expr import Const, Expr, Var
+from tirc.ir.expr import DIVISIONS, Binary, Const, Expr, Var
 from tirc.ir.graph import (
     Arm,
     Atom,
@@ -28,10 +29,19 @@ from tirc.ir.graph import (
     bindings,
     resolve,
 )
-from tirc.ir.rewrite import substitute
+from tirc.ir.rewrite import Rewriter, substitute
 from tirc.ir.walk import variables
 
 _T = TypeVar("_T")
+_FOLDED: Final[Mapping[str, Callable[[int, int], int]]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "min": min,
+    "max": max,
+}
 
 
 def type_of(operand: Operand) -> Type:
@@ -94,6 +104,23 @@ def product(sizes: Sequence[Expr], factor: int = 1) -> Expr:
     return reduce(lambda a, b: binary("*", a, b), factors)
 
 
+class _Folder(Rewriter):
+    def expr(self, expr: Expr) -> Expr:
+        match expr := self.operands(expr):
+            case Binary(op, Const(int(a)), Const(int(b))) if op in _FOLDED and (b or op not in DIVISIONS):
+                return size(value) if abs(value := _FOLDED[op](a, b)) < 2**63 else expr
+        return expr
+
+
+def with_sizes(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
+    """A size or a scalar with `values` put in, as the text would give it: in int64, and folded."""
+    if not (expr.args and expr.exact):
+        return substitute(expr, values)
+    if expr.dtype.is_bool:
+        return _Folder(values).expr(expr)
+    return _Folder().expr(widen(substitute(widen(expr), values)))
+
+
 def bytes_of(tensor: Tensor) -> Expr:
     return product(tensor.shape, tensor.dtype.bytes)
 
@@ -138,7 +165,7 @@ def call_type(callee: Graph, args: Sequence[Operand]) -> Type:
 
 
 def _outside(expr: Expr, given: Mapping[Var, Expr]) -> Expr:
-    return substitute(expr, given) if variables(expr).keys() <= given.keys() else Unnamed("?", expr.dtype)
+    return with_sizes(expr, given) if variables(expr).keys() <= given.keys() else Unnamed("?", expr.dtype)
 
 
 def branch_type(arms: Sequence[Arm], outside: Collection[Var]) -> Type:

@@ -14,8 +14,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tirc.analysis.liveness import Lifetime
-from tirc.errors import TircError, note
-from tirc.ir import Module
+from tirc.errors import note
+from tirc.ir import Module, PrimFunc
 from tirc.ir.printer import printed_names
 from tirc.passes.base import Context, Pass
 from tirc.passes.planning.plan import Plan, require_fit
@@ -38,14 +38,12 @@ class ShareStorage(Pass):
     native: bool = False
 
     def run_module(self, module: Module, context: Context) -> Module:
-        if self.align < 1 or self.align & (self.align - 1):
-            raise TircError(f"align cannot be {self.align}", hint="give a power of two")
-        if self.threads < 1:
-            raise TircError(f"threads cannot be {self.threads}", hint="give 1 or more")
+        Settings(self.align, self.threads).validate()
         if not temporaries(module):
             return module
-        planner = self._planner(module, context)
-        require_fit(planner.plan, context.capacity)
+        own = Context() if module.graphs and not isinstance(module.by_name.get("main"), PrimFunc) else context
+        planner = self._planner(module, own)  # a graph's sizes and capacities are for pack-tensors
+        require_fit(planner.plan, own.capacity)
         for liveness in planner.program.liveness.values():
             for lifetime in liveness.lifetimes.values():
                 _explain_pin(lifetime, context)

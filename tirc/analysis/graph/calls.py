@@ -17,8 +17,7 @@ from tirc.errors import TircError, note
 from tirc.ir import HANDLE, Buffer, Expr, Module, PrimFunc, Var
 from tirc.ir.build import binary, widen
 from tirc.ir.graph import CallOut, Invoke, Operand, Tensor, Value
-from tirc.ir.graph_types import describe, outputs_of, type_of
-from tirc.ir.rewrite import substitute
+from tirc.ir.graph_types import describe, outputs_of, type_of, with_sizes
 from tirc.ir.walk import variables
 
 Parameter = Buffer | Var
@@ -104,7 +103,7 @@ class Passing:
         """A size of the kernel as the caller would write it, if the arguments say it that directly."""
         if not (expr.exact and variables(expr).keys() <= self.values.keys()):
             return None
-        return widen(substitute(widen(expr), self.values))
+        return widen(with_sizes(expr, self.values))
 
     def misfit(self, param: Parameter) -> str:
         wanted = Tensor(param.shape, param.dtype) if isinstance(param, Buffer) else param

@@ -7,6 +7,7 @@ written, so the arms of a branch follow each other. The graph must call no other
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Final, NamedTuple
 
@@ -90,6 +91,7 @@ class Memory:
         self.writes: dict[Root, list[int]] = {}
         #: The first binding that mentions each value, and the body that each binding is in.
         self._first_mention: dict[Value, Binding | None] = {}
+        self.mentions: Counter[Value] = Counter()
         self._body: dict[Binding, Steps] = {}
         self.end = 0
         for param in graph.params:
@@ -97,6 +99,7 @@ class Memory:
                 param.type, [self._given(param, it) for it in leaves_of(param.type)]
             )
         self._steps(graph.body)
+        self._mention(graph.result, None)
         self.results = self.refs(graph.result)
         #: The roots that are allocated as a result, with its position among the result's leaves.
         self.homes: dict[Root, int] = {}
@@ -140,6 +143,7 @@ class Memory:
         for atom in atoms(operand):
             if isinstance(atom, Value):
                 self._first_mention.setdefault(atom, binding)
+                self.mentions[atom] += 1
 
     def _steps(self, body: Steps) -> None:
         for binding in in_order(body):

@@ -8,6 +8,7 @@ from typing import Final, NamedTuple
 from tirc.analysis.arenas import BYTE
 from tirc.analysis.scope import declared_bound, entry_facts
 from tirc.arith import Facts, Linear, to_expr
+from tirc.arith.algebra import evaluate
 from tirc.ir import INT64, Buffer, Expr, PrimFunc, Var
 from tirc.ir.build import binary, int_value, widen
 from tirc.ir.graph import (
@@ -42,6 +43,7 @@ from tirc.ir.graph_types import (
 
 #: Memory is reserved for a bounded size only if that takes no more than this.
 MAX_RESERVED: Final = 1 << 32
+_TYPICAL: Final = 128
 
 
 def signature(graph: Graph) -> PrimFunc:
@@ -170,6 +172,14 @@ class GraphSizes:
             else None
         )
         return form if bound is None or bound > MAX_RESERVED else Linear(bound)
+
+    def typical(self, form: Linear) -> int:
+        """A form in the sizes of the parameters at some ordinary sizes, to choose between plans by."""
+        if form.value is not None:
+            return form.value
+        ranges = {var: self.entry.interval(var) for var in self.entry.sizes}
+        value = evaluate(form, {var: min(max(_TYPICAL, low), high) for var, (low, high) in ranges.items()})
+        return _TYPICAL if value is None else max(value, 0)
 
     def expr(self, form: Linear) -> Expr:
         return widen(to_expr(form, self.entry, INT64))

@@ -81,6 +81,7 @@ class Launching:
                     shape,
                     Buffer(f"out{at}", leaf.dtype, declared, span=graph.end),
                 )
+        self._align = max((it.align or 1 for kernel in module.functions for it in kernel.buffers), default=1)
         self._top: list[Stmt] = []
         self._values: dict[Var, Expr] = {}
         rest = (param if isinstance(param, Buffer) else None for param in params)
@@ -130,7 +131,9 @@ class Launching:
         return flat
 
     def _allocate(self, value: Value, count: Expr) -> Buffer:
-        room = Buffer(value.name, BYTE, (self._sizes.expr(self._sizes.most(count)),), span=value.span)
+        room = Buffer(
+            value.name, BYTE, (self._sizes.expr(self._sizes.most(count)),), align=self._align, span=value.span
+        )
         self._top.append(Alloc(room))
         return room
 

@@ -47,7 +47,7 @@ class Storages:
     def __init__(self, func: PrimFunc, overlaps: Overlaps) -> None:
         self._groups = dict(zip(func.buffers, overlaps, strict=True))
         self.launches: Final = isinstance(func, Launcher)
-        self.seats: Final = seats(func)
+        self.seats: Final = seats(func, scratch=True)
         self._places: dict[Buffer, _Place] = {}
         self._scopes: dict[Buffer | None, list[tuple[Buffer, str]]] = {}
         for buffer, group in self._groups.items():

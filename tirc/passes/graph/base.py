@@ -9,7 +9,23 @@ from typing import ClassVar, Final, Literal
 from tirc.analysis.effects import called_by
 from tirc.errors import Span, TircError
 from tirc.ir import Attrs, AttrValue, Module, PrimFunc
-from tirc.ir.graph import FORCE_PURE, Branch, CallGraph, CallOut, Dataflow, Graph, bindings
+from tirc.ir.graph import (
+    FORCE_PURE,
+    Alias,
+    Binding,
+    Branch,
+    CallGraph,
+    CallOut,
+    Dataflow,
+    Graph,
+    Operand,
+    Reshape,
+    Shape,
+    Steps,
+    Value,
+    bindings,
+)
+from tirc.ir.graph_types import tensor_of, type_of
 from tirc.ir.rewrite import keep
 from tirc.passes.base import Context, Pass
 
@@ -29,6 +45,17 @@ def with_attr(attrs: Attrs, key: str, value: AttrValue) -> Attrs:
     """`attrs` with `key` set, or without it for None."""
     others = [item for item in attrs if item[0] != key]
     return tuple(sorted(others if value is None else [*others, (key, value)], key=lambda item: item[0]))
+
+
+def with_body(graph: Graph, body: Steps) -> Graph:
+    return graph if body == graph.body else replace(graph, body=body)
+
+
+def same_memory(value: Value, tensor: Operand, span: Span | None) -> Binding:
+    """Binds `value` to `tensor`, which has as many elements of the same type."""
+    if type_of(tensor) == value.type:
+        return Alias(value, (tensor,), span)
+    return Reshape(value, (tensor, Shape(tensor_of(value).shape)), span)
 
 
 def is_planned(graph: Graph) -> bool:
@@ -57,6 +84,7 @@ class Kernels:
         self.module = module
         self._names = set(module.by_name)
         self._variants: dict[str, list[PrimFunc]] = {}
+        self._changed: dict[str, PrimFunc] = {}
 
     def add(self, variant: PrimFunc, suffix: str) -> PrimFunc:
         """Names a private variant after the kernel whose name it still has."""
@@ -67,12 +95,20 @@ class Kernels:
         self._variants.setdefault(variant.name, []).append(replace(variant, name=name, private=True))
         return self._variants[variant.name][-1]
 
+    def change(self, kernel: PrimFunc) -> None:
+        """Takes `kernel` for the one of its name."""
+        self._changed[kernel.name] = kernel
+
     def finish(self, graphs: Iterable[Graph]) -> Module:
         """The module with `graphs`, and without the private kernels that have lost their last caller."""
         module = self.module
         if (graphs := keep(module.graphs, graphs)) is module.graphs:
             return module
-        functions = [it for func in module.functions for it in (func, *self._variants.get(func.name, ()))]
+        functions = [
+            it
+            for func in module.functions
+            for it in (self._changed.get(func.name, func), *self._variants.get(func.name, ()))
+        ]
         before = called_by(module.graphs)
         lost = before.keys() - called_by(graphs).keys()
         if lost:

@@ -9,7 +9,7 @@ writes it, is replaced with a variant that takes it once.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tirc.analysis.graph.calls import fresh_outputs, pair_up
 from tirc.analysis.graph.memory import Memory, Touch
@@ -28,7 +28,7 @@ from tirc.ir.graph import (
 )
 from tirc.ir.graph_types import outputs_of, type_of
 from tirc.passes.base import Context
-from tirc.passes.graph.base import GraphPass, Kernels
+from tirc.passes.graph.base import GraphPass, Kernels, with_body
 from tirc.passes.graph.variants import Variants
 
 
@@ -51,8 +51,7 @@ class ExplicitOutputs(GraphPass):
                         steps[at] = variants.call(call, given, merged)
             return steps
 
-        body = map_bindings(graph.body, explicit)
-        return graph if body == graph.body else replace(graph, body=body)
+        return with_body(graph, map_bindings(graph.body, explicit))
 
 
 def repeated(touches: list[Touch]) -> dict[Buffer, Buffer]:

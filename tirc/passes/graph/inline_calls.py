@@ -45,8 +45,8 @@ from tirc.ir.graph_types import (
     sizes_of,
     tensor_of,
     type_of,
+    with_sizes,
 )
-from tirc.ir.rewrite import substitute
 from tirc.ir.walk import variables
 from tirc.passes.base import Context
 from tirc.passes.graph.base import GraphPass, left_for, with_attr
@@ -130,8 +130,7 @@ class _Copy:
         self._sizes = sizes
 
     def _size(self, expr: Expr) -> Expr:
-        new = substitute(expr, self._sizes)
-        return widen(new) if new.args and new.exact and new.dtype.is_int else new
+        return with_sizes(expr, self._sizes)
 
     def _type(self, type_: Type) -> Type:
         return map_sizes(type_, self._size)

@@ -16,18 +16,21 @@ from tirc.analysis.liveness import Lifetime, Liveness
 from tirc.analysis.scope import entry_facts
 from tirc.analysis.timeline import Level, Moment
 from tirc.arith import Linear
+from tirc.errors import TircError
 from tirc.ir import For, LoopKind, PrimFunc
 from tirc.ir.build import integer
 from tirc.packing import Block, Packing, pack
+from tirc.packing.problem import height_of
 from tirc.passes.planning.plan import Placed, Plan, ScopePlan
 from tirc.passes.planning.seating import ALIGN, Arena, Chain, Unseated, can_be_seated, is_register
 from tirc.passes.planning.sizes import Known, extent, given_sizes, most, passed_sizes
 from tirc.passes.planning.slots import Slot, slots
+from tirc.passes.planning.steps import lowered, outline
 
 #: A symbolic size is planned at its bound if that is no more than this.
 _MAX_RESERVED: Final = 1 << 27
 #: Native code keeps a temporary of up to this size in registers or on the stack.
-_SMALL: Final = 2048
+SMALL: Final = 2048
 
 
 class Settings(NamedTuple):
@@ -36,6 +39,12 @@ class Settings(NamedTuple):
     sizes: Mapping[str, int] = {}
     capacity: Mapping[str, int] = {}
     native: bool = False  # plan only what can share without slowing native code
+
+    def validate(self) -> None:
+        if self.align < 1 or self.align & (self.align - 1):
+            raise TircError(f"align cannot be {self.align}", hint="give a power of two")
+        if self.threads < 1:
+            raise TircError(f"threads cannot be {self.threads}", hint="give 1 or more")
 
 
 class _Piece(NamedTuple):
@@ -86,7 +95,7 @@ def _alternatives(plans: Iterable[Plan]) -> Plan:
 
 
 def _suits_native_code(lifetime: Lifetime, size: Linear) -> bool:
-    return lifetime.lent or size.value is None or size.value > _SMALL
+    return lifetime.lent or size.value is None or size.value > SMALL
 
 
 class _FunctionPlanner:
@@ -145,6 +154,13 @@ class _FunctionPlanner:
         own = [n for it in chain for n in (it.buffer.align or 1, it.buffer.dtype.scalar.bytes)]
         return Block(*_hull(chain), size + -size % unit, max(unit, *own)), buffers
 
+    def _loads(self, block: Block, members: Sequence[Placed]) -> list[Block]:
+        """What a chain needs of its `block` at each time."""
+        sizes = [(it.bytes or 0) + -(it.bytes or 0) % self._settings.align for it in members]
+        return outline(
+            [Block(it.start, it.stop, n, block.align) for it, n in zip(members, sizes, strict=True)]
+        )
+
     def _add_static(self, chain: Chain) -> bool:
         """Plans a chain, unless its size is only known when the function runs."""
         sizes = [self._liveness.size(it.buffer)[0] for it in chain]
@@ -156,8 +172,8 @@ class _FunctionPlanner:
         block, buffers = self._measure(chain, {})
         is_free = all(map(can_be_seated, chain)) and block.size > 0
         if len(chain) > 1 or (is_free and (not is_native or _suits_native_code(chain[0], sizes[0]))):
-            self._add(chain[0], _Piece(block, [block], buffers, chain))
-        elif is_register(chain[0]):
+            self._add(chain[0], _Piece(block, self._loads(block, buffers), buffers, chain))
+        elif is_register(chain[0].buffer):
             self._add(chain[0], _Piece(block, [block], buffers))
         else:
             self._add_apart(Slot([chain], None))
@@ -166,7 +182,7 @@ class _FunctionPlanner:
     def _add_apart(self, slot: Slot) -> None:
         """Chains that have memory of their own, for as long as their declarations last."""
         measured = [self._measure(chain, self._known) for chain in slot.chains]
-        loads = [block for block, _ in measured]
+        loads = [load for pair in measured for load in self._loads(*pair)]
         members = [it for chain in slot.chains for it in chain]
         start, stop = _hull([*members, *map(self._declared, members)])
         block = Block(start, stop, max(it.size for it in loads), max(it.align for it in loads))
@@ -213,9 +229,13 @@ class _FunctionPlanner:
     def _place(self, scope: str, pieces: list[_Piece]) -> ScopePlan:
         if self._settings.native:
             pieces = [piece for piece in pieces if piece.chain]
-        packing = _pack(tuple(piece.block for piece in pieces), self._settings.capacity.get(scope))
-        offsets = self._make_arena(pieces, packing.offsets)
-        time, bound = _peak([load for piece in pieces for load in piece.loads])
+        packing = pack_once(tuple(piece.block for piece in pieces), self._settings.capacity.get(scope))
+        time, bound = peak_of([load for piece in pieces for load in piece.loads])
+        offsets: Sequence[int] = packing.offsets
+        if packing.height > bound and any(piece.chain and len(piece.loads) > 1 for piece in pieces):
+            offsets = lowered([piece.loads if piece.chain else [piece.block] for piece in pieces], offsets)
+        offsets = self._make_arena(pieces, offsets)
+        height = height_of([piece.block for piece in pieces], offsets)
         buffers: dict[tuple[object, ...], Placed] = {}
         for piece, base in zip(pieces, offsets, strict=True):
             for it in piece.buffers:
@@ -228,7 +248,8 @@ class _FunctionPlanner:
         is_tight = all(list(piece.loads) == [piece.block] for piece in pieces)
         align = max((piece.block.align for piece in pieces), default=1)
         floor = max(packing.floor, bound) if is_tight else bound
-        return ScopePlan(packing.height, bound, floor, align, tuple(buffers.values()))
+        busiest = self._liveness.timeline.statements[max(time - 1, 0)].span
+        return ScopePlan(height, bound, floor, align, tuple(buffers.values()), busiest)
 
     def _make_arena(self, pieces: Sequence[_Piece], packed: Sequence[int]) -> list[int]:
         """Seats the pieces that overlap, and gives final offsets, with those pieces lowest."""
@@ -257,7 +278,7 @@ class _FunctionPlanner:
 
 
 @lru_cache(maxsize=16)
-def _pack(blocks: tuple[Block, ...], capacity: int | None) -> Packing:
+def pack_once(blocks: tuple[Block, ...], capacity: int | None) -> Packing:
     """A report plans the planned text again, and a hard search need not run twice."""
     return pack(blocks, capacity)
 
@@ -270,10 +291,11 @@ def _copied(plan: ScopePlan, copies: int) -> ScopePlan:
     pitch = plan.bytes + -plan.bytes % plan.align
     buffers = tuple(it._replace(copies=copies, pitch=pitch) if it.copies == 1 else it for it in plan.buffers)
     height = pitch * (copies - 1) + plan.bytes
-    return ScopePlan(height, plan.lower_bound * copies, plan.lower_bound * copies, plan.align, buffers)
+    bound = plan.lower_bound * copies
+    return plan._replace(bytes=height, lower_bound=bound, floor=bound, buffers=buffers)
 
 
-def _peak(loads: Sequence[Block]) -> tuple[int, int]:
+def peak_of(loads: Sequence[Block]) -> tuple[int, int]:
     """The first time at which the most is alive, and how much that is."""
     changes = sorted([(it.start, it.size) for it in loads] + [(it.stop, -it.size) for it in loads])
     totals = zip((time for time, _ in changes), accumulate(size for _, size in changes), strict=True)

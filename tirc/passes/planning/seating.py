@@ -33,11 +33,15 @@ from tirc.ir import (
 from tirc.ir.build import int_value, integer
 from tirc.ir.print_names import identifier
 from tirc.ir.rewrite import keep, map_statements, update, with_bodies
+from tirc.ir.stmt import is_hint
 from tirc.ir.walk import declared, statements, subexprs
 from tirc.passes.base import Pass
 
 #: What every allocation is aligned to, unless it asks for more.
 ALIGN: Final = 64
+
+#: Annotations that TVM's lowering puts on every allocation, and that say only what holds without them.
+_DEFAULTS: Final = (("buffer_allocated_addr", ()), ("buffer_data_alignment", ALIGN))
 
 #: Temporaries that start at one byte, of which each is computed over the one before.
 Chain = tuple[Lifetime, ...]
@@ -68,13 +72,20 @@ def with_functions(module: Module, functions: Iterable[PrimFunc]) -> Module:
 def can_be_seated(lifetime: Lifetime) -> bool:
     """Whether a view can stand for the allocation, and say all that it does."""
     loops = [level.stmt for level in lifetime.declared.path if isinstance(level.stmt, For)]
-    if lifetime.alloc.attrs or any(loop.kind is LoopKind.VECTORIZED for loop in loops):
+    if not has_default_attrs(lifetime.alloc):
         return False
-    return not is_register(lifetime) and not (is_shared(lifetime.buffer) and any(map(is_thread, loops)))
+    if any(loop.kind is LoopKind.VECTORIZED for loop in loops):
+        return False
+    return not is_register(lifetime.buffer) and not (
+        is_shared(lifetime.buffer) and any(map(is_thread, loops))
+    )
 
 
-def is_register(lifetime: Lifetime) -> bool:
-    buffer = lifetime.buffer
+def has_default_attrs(alloc: Alloc) -> bool:
+    return all(is_hint(attr[0]) or attr in _DEFAULTS for attr in alloc.attrs)
+
+
+def is_register(buffer: Buffer) -> bool:
     is_scalar = buffer.scope == "local" and all(int_value(extent) == 1 for extent in buffer.shape)
     return is_scalar or buffer.scope.startswith("wmma.")
 
