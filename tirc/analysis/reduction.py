@@ -61,6 +61,25 @@ def update_of(store: Store) -> Update | None:
     return Update(op, cast(reduce(lambda a, b: binary(op, a, b), parts), target.dtype), load)
 
 
+def plain_update(store: Store) -> Update | None:
+    """`store` as an update that is written `held op operand`, in any number of lanes."""
+    value = store.value
+    if isinstance(value, Binary) and value.op in _COMBINERS:
+        for held, operand in (value.a, value.b), (value.b, value.a):
+            if (
+                isinstance(held, Load)
+                and (held.buffer, held.indices) == (store.buffer, store.indices)
+                and held.mask in (None, store.mask)
+            ):
+                return Update(value.op, operand, held)
+    return None
+
+
+def needs_licence(dtype: DType) -> bool:
+    """Integers need none. 16-bit floats do without, since any other order gives visibly other sums."""
+    return dtype.is_float and dtype.bits > 16
+
+
 def _widens(narrow: DType, wide: DType) -> bool:
     return narrow.bits <= wide.bits and (
         (narrow.is_int and wide.is_int) or (narrow.is_float and wide.is_float)

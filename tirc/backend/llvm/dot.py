@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Final
 
-from tirc.backend.llvm.emit import I16, Value
+from tirc.backend.llvm.emit import I8, I16, Value
 from tirc.backend.llvm.operators import resize
 from tirc.backend.llvm.target import Target
-from tirc.ir import DType
+from tirc.ir.dtype import DType, dtype
 
 #: `DOT(total, a, b)` adds `a[i] * b[i]` to lane `i // n` of `total`, which fills one register, where n is
-#: `products_per_lane`. Only the back end makes this intrinsic.
+#: `products_per_lane`. The factors may also come in words, one for each lane of any `total`: unsigned bytes
+#: in a uint32 with signed ones in an int32, or two int16 in each int32.
+#: Only the back end makes this intrinsic.
 DOT: Final = "tirc.dot"
 
 
@@ -26,6 +28,8 @@ def products_per_lane(target: Target, a: DType, b: DType) -> int:
 
 
 def dot(total: Value, a: Value, b: Value, a_type: DType, b_type: DType) -> Value:
+    if a_type.bits == 32:
+        return _of_words(total, a, b, a_type, b_type)
     fn, bits = total.fn, total.type.lanes * 32
     if a.type.lanes == 4 * total.type.lanes:
         unsigned, signed = (a, b) if a_type.kind == "uint" else (b, a)
@@ -33,3 +37,18 @@ def dot(total: Value, a: Value, b: Value, a_type: DType, b_type: DType) -> Value
     name = {128: "x86.sse2.pmadd.wd", 256: "x86.avx2.pmadd.wd", 512: "x86.avx512.pmaddw.d.512"}[bits]
     words = resize(a, I16, a_type.kind == "int"), resize(b, I16, b_type.kind == "int")
     return total + fn.intrinsic(name, total.type, *words, overloads=[])
+
+
+def _of_words(total: Value, a: Value, b: Value, a_type: DType, b_type: DType) -> Value:
+    fn, lanes = total.fn, total.type.lanes
+    width = max(4, 1 << (lanes - 1).bit_length())
+    part = I16 if a_type.kind == b_type.kind else I8
+
+    def filled(value: Value) -> Value:
+        if lanes == 1:
+            return fn.splat(value, width)
+        return fn.shuffle(value, [lane if lane < lanes else -1 for lane in range(width)])
+
+    x, y = (fn.bitcast(filled(value), part.with_lanes(width * 32 // part.bits)) for value in (a, b))
+    x_type, y_type = (dtype(f"{it.kind}{part.bits}") for it in (a_type, b_type))
+    return fn.shuffle(dot(filled(total), x, y, x_type, y_type), range(lanes))

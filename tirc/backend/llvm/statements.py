@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Final, NamedTuple
 
 from tirc.analysis.claims import ends_early
+from tirc.analysis.reduction import Update, needs_licence, plain_update
 from tirc.analysis.scope import entry_facts
 from tirc.backend.llvm import pool
 from tirc.backend.llvm.calls import Calls, signature
@@ -23,7 +24,6 @@ from tirc.backend.llvm.operators import (
     to_memory,
 )
 from tirc.backend.llvm.prepare import prepare
-from tirc.backend.llvm.reductions import Update, update_of, uses_licence
 from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.unit import Overlaps, Unit, is_parallel
 from tirc.backend.llvm.work import exceeds
@@ -56,7 +56,7 @@ from tirc.ir.walk import buffers_used, statements, subexprs, variables
 #: Less work than this is done sooner than other threads can be told of it.
 _WORTH_THREADS: Final = 30_000
 #: A parallel loop takes in the one inside it until each thread has this many iterations.
-_ITERATIONS_EACH: Final = 4
+_ITERATIONS_EACH: Final = 8
 
 
 class _Loop(NamedTuple):
@@ -217,15 +217,15 @@ class Statements(Calls):
         return frozenset().union(*(self._varies.get(node, ()) for node in nodes if isinstance(node, Var)))
 
     def _licensed_update(self, store: Store) -> Update | None:
-        if self.unit.options.strict_float or not uses_licence(store.value.dtype):
+        if self.unit.options.strict_float or not needs_licence(store.value.dtype):
             return None
         born = self._born.get(store.buffer, self._born.get(self.memories[store.buffer].tag, 0))
         reducing = {at for at, loop in enumerate(self._loops) if loop.reduces and at >= born}
-        return update_of(store) if reducing and reducing - self._loops_changing(store.indices[0]) else None
+        return plain_update(store) if reducing and reducing - self._loops_changing(store.indices[0]) else None
 
     def _update(self, update: Update, mask: Value | None) -> Value:
         """In the forms that LLVM knows as reductions, and may vectorize."""
-        fn, (op, old, operand) = self.fn, update
+        fn, (op, operand, old) = self.fn, update
         total = self.value(old, mask)
         if op == "+" and isinstance(operand, Binary) and operand.op == "*":
             a, b = self.value(operand.a, mask), self.value(operand.b, mask)
@@ -290,16 +290,17 @@ class Statements(Calls):
 
     def _collapse(self, loop: For) -> list[For]:
         nest, total = [loop], constant_trips(loop)
-        while total is not None and total < _ITERATIONS_EACH * self.unit.options.threads:
+        while total is None or total < _ITERATIONS_EACH * self.unit.options.threads:
             match nest[-1].body:
                 case (For() as inner,) if (
                     self._shares_out(inner)
+                    and (total is not None or any(isinstance(it, For) for it in statements(inner.body)))
                     and all(self.is_harmless(bound) for bound in inner.exprs)
                     and variables(*inner.exprs).keys().isdisjoint(outer.var for outer in nest)
                 ):
                     nest.append(inner)
                     trips = constant_trips(inner)
-                    total = None if trips is None else total * trips
+                    total = None if trips is None or total is None else total * trips
                 case _:
                     break
         return nest

@@ -2,7 +2,7 @@
 
 The program's loops decide what is in cache when. Inside a nest whose data fits the cache, the use of
 the registers is the back end's business: `nest` finds such nests, `tiles` chooses their register tiles,
-`sharing` those of stencils, and `kernels` writes them out.
+`sharing` those of stencils, `packing` copies operands, and `kernels` and `registers` write them out.
 `rows` keeps the vectors of fused loops contiguous.
 """
 
@@ -12,11 +12,14 @@ from dataclasses import replace
 from typing import Final, NamedTuple
 
 from tirc.analysis.scope import entry_facts, facts_after, facts_inside
-from tirc.arith import Facts
-from tirc.backend.llvm.prepare.kernels import rewrite, transposed_reads
+from tirc.arith import Facts, Test
+from tirc.arith.linear import conjuncts
+from tirc.backend.llvm.prepare.kernels import rewrite
 from tirc.backend.llvm.prepare.nest import Axis, Nest, nest_of
 from tirc.backend.llvm.prepare.rows import by_rows
 from tirc.backend.llvm.prepare.sharing import rows_together
+from tirc.backend.llvm.prepare.transposes import transposed_reads
+from tirc.backend.llvm.prepare.windows import is_window
 from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.unit import Options, Overlaps, is_parallel
 from tirc.ir import (
@@ -28,6 +31,7 @@ from tirc.ir import (
     Buffer,
     Data,
     For,
+    If,
     LoopKind,
     PrimFunc,
     Stmt,
@@ -43,6 +47,9 @@ from tirc.passes.vectorize import Vectorize
 _SMALL_NEST: Final = 4096
 #: A parallel loop is tiled only if this many iterations leave enough tiles to share out.
 _MANY_ITERATIONS: Final = 128
+#: What the extent of a loop is taken to be, if no smaller bound is known.
+_TYPICAL_EXTENT: Final = 512
+_LARGEST_BOUND: Final = 1 << 16
 
 
 def prepare(func: PrimFunc, overlaps: Overlaps, options: Options) -> PrimFunc:
@@ -95,23 +102,53 @@ class _Finder:
             ((body, nest),) = inner[0]
             if nest and (grown := self._grow(nest, stmt, facts)):
                 return _Found((with_bodies(stmt, [body]),), grown)
+        if isinstance(stmt, If) and len(inner[0]) == 1 and not stmt.otherwise:
+            ((body, nest),) = inner[0]
+            if nest and (guarded := _guarded(nest, stmt, facts)):
+                return _Found((with_bodies(stmt, [body, ()]),), guarded)
         return _Found((with_bodies(stmt, [self.finish(parts) for parts in inner]),))
 
     def _grow(self, nest: Nest, loop: For, facts: Facts) -> Nest | None:
         if loop.step != 1 or not all(expr.exact for expr in (loop.var, *loop.exprs)):
             return None
         start = facts.index(loop.start)
-        extent = (facts.index(loop.stop) - start).value
-        if extent is None or extent < 1 or any(axis.parallel for axis in nest.axes):
+        count = facts.index(loop.stop) - start
+        if count.volatile or any(axis.parallel for axis in nest.axes):
             return None
-        axis = Axis(loop.var, extent, loop.reduces, is_parallel(loop))
+        axis = Axis(loop.var, count.constant, loop.reduces, is_parallel(loop))
+        if count.terms:
+            bounded = (most := facts.upper(count)) <= _LARGEST_BOUND
+            axis = axis._replace(extent=most if bounded else _TYPICAL_EXTENT, limit=count, bounded=bounded)
+            if not _may_mask(nest, facts, loop):
+                return None
         if (grown := nest.inside(axis, start)) is None:
+            return None
+        axis = grown.axes[0]
+        if is_window(grown) and not axis.parallel:
+            return grown
+        if nest.reducing and (not axis.bounded or (is_window(nest) and (nest.lazy or len(nest.spatial) > 1))):
             return None
         if axis.parallel:
             gains = axis in transposed_reads(grown).values() or (
                 len(nest.axes) == 1 and rows_together(grown, axis) > 1
             )
-            return grown if gains and extent >= _MANY_ITERATIONS else None
+            return grown if gains and axis.extent >= _MANY_ITERATIONS else None
         if not grown.reducing or (not nest.reducing and nest.footprint <= _SMALL_NEST):
             return grown
-        return grown if grown.footprint <= self._options.target.caches.l2 * 3 // 4 else None
+        room = self._options.target.caches.l2 * 3 // 4
+        reused = nest.size_of(place for place in nest.places if not place.stride(axis))
+        streams = axis in grown.spatial and nest.footprint <= min(2 * reused, room)
+        return grown if streams or grown.footprint <= room else None
+
+
+def _may_mask(nest: Nest, facts: Facts, stmt: For | If) -> bool:
+    """Whether `stmt`'s bounds can be evaluated early, and idle lanes computed, without failing."""
+    return not any(facts.may_divide_by_zero(expr) for expr in (nest.value, *stmt.exprs))
+
+
+def _guarded(nest: Nest, branch: If, facts: Facts) -> Nest | None:
+    if not branch.condition.exact or not _may_mask(nest, facts, branch):
+        return None
+    tests = conjuncts(facts.formula(branch.condition))
+    forms = [it.form for it in tests if isinstance(it, Test) and it.op == ">=" and not it.form.volatile]
+    return replace(nest, guards=nest.guards.union(forms)) if len(forms) == len(tests) else None

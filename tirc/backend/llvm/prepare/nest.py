@@ -1,4 +1,4 @@
-"""A nest of constant loops around one store, as data that can be tiled in any way.
+"""A rectangular nest of loops around one store, as data that can be tiled in any way.
 
     for k in range(64):                                  axes    k: 64, j: 8
         C[0:8] = C[0:8] + A[k] * B[T.Ramp(k, 64, 8)]  ->  place   C[j]
@@ -7,20 +7,23 @@
 Lanes are one more axis. An axis is *spatial* if the place moves with it. Different points of the spatial
 axes have different places, and no point reads another's, so they may run in any order and interleaved.
 The other axes *reduce*: for each place they keep their order, unless the nest `may_reorder`.
+Strides may be symbolic, and a symbolic bound or a guard such as `j < n - 64 * t` becomes an axis's `limit`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, permutations
 from math import prod
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
-from tirc.arith import ZERO, Facts, Linear, lane, to_expr
-from tirc.backend.llvm.reductions import ASSOCIATIVE, uses_licence
+from tirc.analysis.reduction import needs_licence
+from tirc.arith import ONE, ZERO, Facts, Linear, lane, to_expr
+from tirc.arith.linear import Product
 from tirc.ir import (
+    INT32,
     INT64,
     Binary,
     Broadcast,
@@ -46,33 +49,53 @@ from tirc.ir.walk import is_effect, variables
 Point = Mapping[Var, Linear]
 
 
+#: What a symbolic stride is taken to be.
+FAR: Final = 1_000_003
+
+
 class Axis(NamedTuple):
-    """`for var in range(extent)`."""
+    """`for var in range(extent)`, or `range(limit)` if the count is known only at run time."""
 
     var: Var
     extent: int
     licensed: bool = False
     parallel: bool = False
+    limit: Linear | None = None
+    #: Whether `limit` is at most `extent`, which is otherwise a guess.
+    bounded: bool = True
+
+    @property
+    def trips(self) -> Linear:
+        return Linear(self.extent) if self.limit is None else self.limit
 
 
 class Place(NamedTuple):
     buffer: Buffer
     offset: Linear
 
+    def step(self, axis: Axis) -> Linear:
+        """The elements from one point's place to the next one's."""
+        if any(isinstance(atom, Product) and axis.var in atom.vars for atom in self.offset.terms):
+            return self.offset.factor(axis.var)[0]
+        return Linear(self.offset.terms.get(axis.var, 0))
+
     def stride(self, axis: Axis) -> int:
-        return self.offset.terms.get(axis.var, 0)
+        """The step, or `FAR` if that is symbolic."""
+        step = self.step(axis)
+        return FAR if step.terms else step.constant
 
     def at(self, point: Point) -> Place:
-        moving, rest = self.offset.split(lambda atom, _: atom in point)
-        steps = (point[var] * weight for var, weight in moving.terms.items() if isinstance(var, Var))
+        moving, rest = self.offset.split_vars(point)
+        steps = (self.step(Axis(var, 1)) * value for var, value in point.items() if var in moving.vars)
         return Place(self.buffer, Linear.sum((rest, *steps)))
 
 
 class Lanes(NamedTuple):
-    """`width` neighbouring points along `axis`."""
+    """`width` neighbouring points along `axis`. If `masked`, some may lie past its limit."""
 
     axis: Axis
     width: int
+    masked: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,6 +111,8 @@ class Nest:
     facts: Facts
     #: What each place is set to first, if the nest does that.
     initial: Const | None = None
+    #: The nest runs only if each of these is at least 0. They mention no axis.
+    guards: frozenset[Linear] = frozenset()
 
     @cached_property
     def spatial(self) -> tuple[Axis, ...]:
@@ -105,14 +130,14 @@ class Nest:
     def update(self) -> tuple[Op, Expr] | None:
         """`(op, x)` if the value is `own op x`, with an associative `op`."""
         match self.value:
-            case Binary(op, a, b) if op in ASSOCIATIVE and self.own in (a, b):
+            case Binary(op, a, b) if op in ("+", "*", "min", "max") and self.own in (a, b):
                 operand = b if a is self.own else a
                 return None if self.own in variables(operand) else (op, operand)
         return None
 
     def may_reorder(self, strict_float: bool) -> bool:
         dtype = self.value.dtype
-        licensed = not strict_float and uses_licence(dtype) and all(axis.licensed for axis in self.reducing)
+        licensed = not strict_float and needs_licence(dtype) and all(axis.licensed for axis in self.reducing)
         return self.update is not None and (dtype.is_int or licensed)
 
     def elements(self, place: Place) -> int:
@@ -121,11 +146,17 @@ class Nest:
         reach = 1 + sum(abs(place.stride(axis)) * (axis.extent - 1) for axis in moving)
         return min(reach, prod(axis.extent for axis in moving))
 
+    def size_of(self, places: Iterable[Place]) -> int:
+        """The bytes of the data at `places`, if those in one buffer touch much the same."""
+        return sum({p.buffer: self.elements(p) * p.buffer.dtype.bytes for p in places}.values())
+
+    @property
+    def places(self) -> tuple[Place, ...]:
+        return self.place, *self.reads.values()
+
     @property
     def footprint(self) -> int:
-        """The bytes of the data, if reads of one buffer touch much the same."""
-        places = (self.place, *self.reads.values())
-        return sum({p.buffer: self.elements(p) * p.buffer.dtype.bytes for p in places}.values())
+        return self.size_of(self.places)
 
     def moved(self, point: Point) -> Nest:
         """The nest with other values for some variables."""
@@ -139,58 +170,98 @@ class Nest:
 
     def inside(self, axis: Axis, start: Linear = ZERO) -> Nest | None:
         """The nest with one more loop around it, if that is a nest too."""
-        for place in (self.place, *self.reads.values()):
-            if (slope := place.offset.slope(axis.var)) is None or slope.terms:
+        own = {axis.var, *(it.var for it in self.axes)}
+        for place in self.places:
+            if (slope := place.offset.slope(axis.var)) is None or not own.isdisjoint(slope.vars):
                 return None
         if self.initial is not None and not self.place.stride(axis):
             return None
+        if any(axis.var in it.trips.vars for it in self.axes):
+            return None
+        ends = {guard for guard in self.guards if axis.var in guard.vars}
+        for guard in sorted(ends, key=repr):
+            if guard.slope(axis.var) != -ONE:
+                return None
+            limit = self.facts.extreme("min", axis.trips, guard + Linear.of(axis.var) - start + 1)
+            axis = axis._replace(limit=limit)
+        if axis.limit is not None and (count := axis.limit.value) is not None:
+            axis = axis._replace(extent=count, limit=None, bounded=True)
         nest = self if start == ZERO else self.moved({axis.var: Linear.of(axis.var) + start})
         axis = axis._replace(licensed=axis.licensed and not self.place.stride(axis))
-        nest = replace(nest, axes=(axis, *self.axes))
-        covered = 1
-        for stride, extent in sorted((abs(nest.place.stride(a)), a.extent) for a in nest.spatial):
-            if stride < covered:
-                return None
-            covered += stride * (extent - 1)
-        return nest
+        nest = replace(nest, axes=(axis, *self.axes), guards=self.guards - ends)
+        return nest if axis.extent > 0 and nest._places_differ() else None
+
+    def _places_differ(self) -> bool:
+        """Whether each spatial axis steps over all that those with smaller strides cover."""
+        place, facts = self.place, self.facts
+        reach, last = ONE, None
+        for axis in sorted(
+            self.spatial, key=lambda it: (abs(place.stride(it)), place.step(it).size, it.extent)
+        ):
+            step = place.step(axis) * (-1 if place.stride(axis) < 0 else 1)
+            if not facts.nonnegative(step - reach):
+                if last is None or not last[0].terms:
+                    return False
+                rows, spare = facts.divmod(step, last[0])  # ranges prove little about products of sizes
+                if spare != ZERO or not facts.nonnegative(rows - last[1]):
+                    return False
+            reach, last = reach + step * (axis.trips - 1), (step, axis.trips)
+        return True
 
     def after(self, first: Nest) -> Nest | None:
         """One nest for both, if `first` does nothing but set the same places to a constant."""
-        if self.initial is None and isinstance(first.value, Const) and first._places() == self._places():
+        if self.initial is not None or not isinstance(first.value, Const) or first.reducing:
+            return None
+        runs = all(axis.limit is None for axis in self.reducing)
+        if runs and first.guards == self.guards and first._region() == self._region():
             return replace(self, initial=first.value)
         return None
 
-    def _places(self) -> tuple[Place, list[tuple[int, int]]]:
-        runs: list[tuple[int, int]] = []
-        for stride, extent in sorted((self.place.stride(axis), axis.extent) for axis in self.spatial):
-            if runs and stride == prod(runs[-1]):
-                runs[-1] = runs[-1][0], runs[-1][1] * extent
+    def _region(self) -> tuple[Place, list[tuple[Linear, Linear]]]:
+        runs: list[tuple[Linear, Linear]] = []
+        for axis in sorted(self.spatial, key=lambda it: (self.place.stride(it), it.extent)):
+            step = self.place.step(axis)
+            if runs and runs[-1][1].value is not None and step == runs[-1][0] * runs[-1][1]:
+                runs[-1] = runs[-1][0], runs[-1][1] * axis.trips
             else:
-                runs.append((stride, extent))
+                runs.append((step, axis.trips))
         return self.place.at({axis.var: ZERO for axis in self.axes}), runs
 
     def joined(self) -> Nest:
         """With one axis for any two that every access walks as one."""
-        places = (self.place, *self.reads.values())
         for outer, inner in (*permutations(self.spatial, 2), *pairwise(self.reducing)):
             if (
                 not (outer.parallel or inner.parallel)
+                and inner.limit is None
                 and self.mentions.keys().isdisjoint((outer.var, inner.var))
-                and all(place.stride(outer) == place.stride(inner) * inner.extent for place in places)
+                and all(place.step(outer) == place.step(inner) * inner.extent for place in self.places)
             ):
-                both = Axis(inner.var, outer.extent * inner.extent, outer.licensed and inner.licensed)
+                both = outer._replace(
+                    var=inner.var,
+                    extent=outer.extent * inner.extent,
+                    licensed=outer.licensed and inner.licensed,
+                    limit=None if outer.limit is None else outer.limit * inner.extent,
+                )
                 axes = tuple(both if axis is inner else axis for axis in self.axes if axis is not outer)
                 return replace(self.moved({outer.var: ZERO}), axes=axes).joined()
         return self
 
-    def split(self, axis: Axis, at: int) -> tuple[Nest, Nest]:
-        """The points before `at` along `axis`, and the others."""
+    def split(self, axis: Axis, size: int) -> tuple[Nest, Nest]:
+        """The points that fill tiles of `size` along `axis`, and the others."""
 
-        def with_extent(nest: Nest, extent: int) -> Nest:
-            return replace(nest, axes=tuple(a._replace(extent=extent) if a == axis else a for a in self.axes))
+        def with_axis(nest: Nest, new: Axis) -> Nest:
+            return replace(nest, axes=tuple(new if a == axis else a for a in self.axes))
 
-        rest = with_extent(self.moved({axis.var: Linear.of(axis.var) + at}), axis.extent - at)
-        return with_extent(self, at), rest if self.place.stride(axis) else replace(rest, initial=None)
+        count, spare = self.facts.divmod(axis.trips, size)
+        if axis.limit is None:
+            whole, last = axis._replace(extent=count.constant * size), axis._replace(extent=spare.constant)
+        else:
+            whole, last = (
+                axis._replace(limit=count * size),
+                axis._replace(extent=size - 1, limit=spare, bounded=True),
+            )
+        rest = with_axis(self.moved({axis.var: Linear.of(axis.var) + count * size}), last)
+        return with_axis(self, whole), rest if self.place.stride(axis) else replace(rest, initial=None)
 
     # Back into expressions
 
@@ -201,14 +272,27 @@ class Nest:
         base = to_expr(place.at(point).offset, self.facts, INT64)
         if lanes is None or lanes.width == 1 or not place.stride(lanes.axis):
             return base
-        return Ramp(base, Const(place.stride(lanes.axis), INT64), lanes.width)
+        return Ramp(base, to_expr(place.step(lanes.axis), self.facts, INT64), lanes.width)
+
+    def _mask(self, index: Expr, point: Point, lanes: Lanes | None) -> Expr | None:
+        return None if lanes is None or index.dtype.lanes == 1 else self.mask(point, lanes)
+
+    def mask(self, point: Point, lanes: Lanes) -> Expr | None:
+        """The lanes that lie before the limit of their axis, if some may not."""
+        if not lanes.masked:
+            return None
+        left = self.facts.extreme("min", lanes.axis.trips - point[lanes.axis.var], Linear(lanes.width))
+        numbers = Ramp(Const(0, INT32), Const(1, INT32), lanes.width)
+        return Binary("<", numbers, broadcast(to_expr(left, self.facts, INT32), lanes.width))
 
     def load(self, place: Place, point: Point, lanes: Lanes | None = None) -> Expr:
-        return Load(place.buffer, (self.index(place, point, lanes),))
+        index = self.index(place, point, lanes)
+        return Load(place.buffer, (index,), self._mask(index, point, lanes))
 
     def store(self, value: Expr, point: Point, lanes: Lanes | None = None) -> Store:
         index = self.index(self.place, point, lanes)
-        return Store(self.place.buffer, (index,), broadcast(value, index.dtype.lanes))
+        stored = broadcast(value, index.dtype.lanes)
+        return Store(self.place.buffer, (index,), stored, self._mask(index, point, lanes))
 
     def evaluate(self, expr: Expr, point: Point, lanes: Lanes, given: Mapping[Var, Expr]) -> Expr:
         """A part of `value` at `point`. Some reads may be `given`. It is a scalar if no lane differs."""

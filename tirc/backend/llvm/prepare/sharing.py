@@ -15,22 +15,31 @@ from tirc.ir import Expr
 _MOST_ROWS: Final = 6
 #: Rows are computed together if each then takes at most this part of its operations.
 _WORTH_IT: Final = 0.8
+#: Rows that are left over cost more than their operations, since they need code of their own.
+_LEFT_OVER: Final = 1.5
 #: No iteration grows past this many operations.
 _MAX_OPERATIONS: Final = 800
 
 
-def rows_together(nest: Nest, axis: Axis) -> int:
-    if nest.reducing or len({place.buffer for place in nest.reads.values()}) == len(nest.reads):
+def rows_together(nest: Nest, axis: Axis, count: int | None = None) -> int:
+    """`count` is the number of rows, where that is known."""
+    if (
+        nest.reducing
+        or axis.limit is not None
+        or len({place.buffer for place in nest.reads.values()}) == len(nest.reads)
+    ):
         return 1
     numbers: dict[Hashable, int] = {}  # equal for equal values
 
     def count_with(row: int) -> int:
         keys: dict[Expr, Hashable] = {axis.var: (axis.var, row)}
         for name, place in ((nest.own, nest.place), *nest.reads.items()):
-            keys[name] = Place(place.buffer, place.offset + place.stride(axis) * row)
+            keys[name] = Place(place.buffer, place.offset + place.step(axis) * row)
         known: dict[Expr, int] = {}
 
         def number(node: Expr) -> int:
+            if node.exact and node.dtype.is_bool:
+                return -1  # guards go from the interior
             if node not in known:
                 key = keys.get(node) or (type(node), node.dtype, node.key, *[number(a) for a in node.args])
                 known[node] = numbers.setdefault(key, len(numbers))
@@ -39,7 +48,15 @@ def rows_together(nest: Nest, axis: Axis) -> int:
         number(nest.value)
         return len(numbers)
 
-    alone, rows, operations = count_with(0), 1, 0
-    while rows < min(_MOST_ROWS, axis.extent) and (more := count_with(rows)) <= _MAX_OPERATIONS:
-        rows, operations = rows + 1, more
-    return rows if operations <= _WORTH_IT * alone * rows else 1
+    costs = [0, count_with(0)]  # of so many rows
+    while (
+        len(costs) <= min(_MOST_ROWS, axis.extent) and (more := count_with(len(costs) - 1)) <= _MAX_OPERATIONS
+    ):
+        costs.append(more)
+    total = count or axis.extent
+
+    def cost(rows: int) -> float:
+        return total // rows * costs[rows] + total % rows * costs[1] * _LEFT_OVER
+
+    rows = min(range(1, len(costs)), key=cost)
+    return rows if costs[rows] <= _WORTH_IT * costs[1] * rows else 1

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import combinations
+from itertools import combinations, product
 from math import prod
 from typing import Final, NamedTuple
 
-from tirc.backend.llvm.dot import products_per_lane
+from tirc.backend.llvm.dot import DOT, products_per_lane
 from tirc.backend.llvm.memory import DENSE_STRIDE
-from tirc.backend.llvm.prepare.nest import Axis, Nest, Place
+from tirc.backend.llvm.prepare.loops import Shape
+from tirc.backend.llvm.prepare.nest import FAR, Axis, Nest, Place
 from tirc.backend.llvm.unit import Options
 from tirc.ir import Binary, Call, Cast, Expr, Var
 from tirc.ir.expr import DIVISIONS
@@ -27,7 +28,10 @@ _CONFLICT_STRIDE: Final = 1024
 _CONFLICT_ROWS: Final = 8
 #: No tile has more operations than this, so that code stays small.
 _MAX_OPERATIONS: Final = 256
-_FACTORS: Final = (2, 3, 4, 5, 6, 7, 8, 12, 14, 16)
+_FACTORS: Final = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16)
+_REDUCING_FACTORS: Final = (2, 3, 4, 8)
+#: A read is packed just to make it aligned and dense if each element is used this often.
+_MANY_USES: Final = 48
 
 
 class Tile(NamedTuple):
@@ -37,10 +41,17 @@ class Tile(NamedTuple):
     factors: Mapping[Axis, int]
     #: The reads to copy first into a temporary in which the lanes are adjacent.
     packed: tuple[Var, ...] = ()
+    #: Whether the results too go through such a temporary.
+    staged: bool = False
 
     def size(self, axis: Axis) -> int:
         """The points that the tile covers along `axis`. Its last register need not be full."""
         return min(axis.extent, self.factors.get(axis, 1) * (self.lanes if axis == self.vector else 1))
+
+    @property
+    def shape(self) -> Shape:
+        sizes = {axis.var: self.size(axis) for axis in (*self.factors, self.vector)}
+        return Shape(sizes, self.vector.var, self.lanes)
 
 
 def natural_lanes(nest: Nest, options: Options) -> int:
@@ -71,8 +82,9 @@ def _operations(nest: Nest) -> Counter[frozenset[Axis]]:
         if node not in varies:
             varies[node] = frozenset().union(*[visit(arg) for arg in node.args])
             op = node.op if isinstance(node, Binary) else None
+            is_slow = op in DIVISIONS or (isinstance(node, Call) and node.name != DOT)
             if node.args and not (node is fused and op == "*"):
-                costs[varies[node]] += _SLOW_OPERATION if isinstance(node, Call) or op in DIVISIONS else 1
+                costs[varies[node]] += _SLOW_OPERATION if is_slow else 1
         return varies[node]
 
     visit(nest.value)
@@ -98,70 +110,132 @@ class _Search:
                 self._lanes *= dot[2]
             self._lanes = 1 << self._lanes.bit_length() - 1
         self._operations = _operations(nest)
+        self._spare = 2 if isinstance(nest.value, Call) else 1  # registers for a factor, and for a product
         self._loads: Counter[frozenset[Axis]] = Counter()
         self._packed: list[Var] = []
         self._setup = 0.0
+        #: The axes along which many registers' addresses would crowd a cache set, or the scalar registers.
+        self._crowded: set[Axis] = set()
         for name, place in nest.reads.items():
             cost = _access_cost(place.stride(vector), self._lanes)
             if pack and name not in nest.lazy and self._worth_packing(place, options):
                 self._packed.append(name)
-                in_rows = any(place.stride(axis) == 1 and axis.extent >= 4 for axis in nest.axes)
-                self._setup += nest.elements(place) * (4 / self._lanes if in_rows else 1)
+                self._setup += self._copying(place)
                 cost = 1
+            else:
+                self._crowded.update(axis for axis in nest.axes if _is_awkward(place, axis))
+                cost += cost == 1 and self._straddles(place, options)
             self._loads[frozenset(filter(place.stride, nest.axes))] += cost
+        self._ends = _access_cost(nest.place.stride(vector), self._lanes)
+        self._staged = pack and self._ends > 1 and self._fits(nest.place, options)
+        self._staged &= not any(axis.parallel for axis in nest.axes)
+        if self._staged:
+            self._setup += self._copying(nest.place) * (2 if nest.initial is None else 1)
+            self._ends = 1
+
+    def _points(self, place: Place) -> int:
+        return prod(axis.extent for axis in self._nest.axes if place.stride(axis))
+
+    def _fits(self, place: Place, options: Options) -> bool:
+        bounded = all(axis.bounded for axis in self._nest.axes if place.stride(axis))
+        return bounded and self._points(place) * place.buffer.dtype.bytes <= options.target.caches.l2 * 5 // 8
+
+    def _copying(self, place: Place) -> float:
+        """The cycles that a copy takes, to or from a temporary in which the lanes are adjacent."""
+        if (stride := abs(place.stride(self._vector))) <= DENSE_STRIDE:
+            return self._points(place) * 1.5 * stride / self._lanes
+        in_rows = any(place.stride(axis) == 1 and axis.extent >= 3 for axis in self._nest.axes)
+        return self._points(place) * (4 / self._lanes if in_rows else 1)
+
+    def _straddles(self, place: Place, options: Options) -> bool:
+        """Whether most vectors at `place` lie in two cache lines."""
+        size, line = place.buffer.dtype.bytes, options.target.caches.line
+        if not place.stride(self._vector) or self._lanes * size * 2 <= line:
+            return False
+        return any(place.stride(axis) * size % line for axis in self._nest.axes if axis != self._vector)
 
     def _worth_packing(self, place: Place, options: Options) -> bool:
-        nest, stride, size = self._nest, place.stride(self._vector), place.buffer.dtype.bytes
+        nest, stride = self._nest, place.stride(self._vector)
         uses = prod(axis.extent for axis in nest.axes if not place.stride(axis))
-        copied = prod(axis.extent for axis in nest.axes if place.stride(axis))
-        if not stride or copied * size > options.target.caches.l2 // 2:
+        if not stride or not self._fits(place, options):
             return False
-        apart = (axis for axis in nest.axes if place.stride(axis) * size % _CONFLICT_STRIDE == 0)
-        rows = prod(axis.extent for axis in apart if place.stride(axis))
-        return uses >= 2 if stride != 1 else rows > _CONFLICT_ROWS and uses >= 32
+        if stride != 1:
+            return uses >= 2
+        if self._vector in nest.reducing or self._points(place) > nest.elements(place):
+            return False  # it is read in order already, or its windows overlap
+        rows = prod(axis.extent for axis in nest.reducing if _is_awkward(place, axis))
+        is_sparse = any(abs(place.stride(axis)) > 2 * self._vector.extent for axis in nest.reducing)
+        if rows > _CONFLICT_ROWS:
+            return 3 * uses >= _MANY_USES
+        return uses >= _MANY_USES and (is_sparse or self._straddles(place, options))
 
     def _choices(self, axis: Axis) -> list[int]:
-        if axis.extent == 1 or (axis in self._nest.reducing and not self._reorder):
-            return []
+        if axis in self._nest.reducing:
+            if not self._reorder or (axis.limit is not None and self._nest.spatial):
+                return []
+            count = axis.extent // self._lanes if axis == self._vector else axis.extent
+            return [it for it in _REDUCING_FACTORS if it <= count and (count % it == 0 or count >= 4 * it)]
         count = -(-axis.extent // self._lanes) if axis == self._vector else axis.extent
-        if axis in self._nest.reducing and axis == self._vector:
-            count = axis.extent // self._lanes
-        return [factor for factor in _FACTORS if count % factor == 0 or count >= 4 * factor]
+        most = _CONFLICT_ROWS if axis in self._crowded else count
+        return [factor for factor in _FACTORS if factor <= min(count, most)]
 
     def tiles(self) -> Iterator[tuple[float, Tile]]:
-        choices = {axis: self._choices(axis) for axis in self._nest.axes}
+        nest = self._nest
+        choices = {axis: self._choices(axis) for axis in nest.axes}
+        if prod(axis.extent for axis in nest.spatial) >= self._registers * self._lanes:
+            choices |= {axis: [] for axis in nest.reducing if axis != self._vector}
         factors: list[dict[Axis, int]] = [{}, *({axis: f} for axis in choices for f in choices[axis])]
         for a, b in combinations(choices, 2):
             factors += ({a: f, b: g} for f in choices[a] for g in choices[b])
         for each in factors:
             accumulators = prod(each.values())
-            if accumulators + accumulators // max(each.values(), default=1) + 1 <= self._registers:
-                tile = Tile(self._vector, self._lanes, each, tuple(self._packed))
-                if (cycles := self._cycles(tile, accumulators)) is not None:
-                    yield cycles, tile
+            if accumulators + accumulators // max(each.values(), default=1) + self._spare <= self._registers:
+                tile = Tile(self._vector, self._lanes, each, tuple(self._packed), self._staged)
+                if accumulators == 1 or _total(self._operations, each) <= _MAX_OPERATIONS:
+                    yield self._cycles(tile), tile
 
-    def _cycles(self, tile: Tile, accumulators: int) -> float | None:
+    def _cycles(self, tile: Tile) -> float:
         nest = self._nest
-
-        def total(costs: Counter[frozenset[Axis]]) -> int:
-            return sum(
-                cost * prod(factor for axis, factor in tile.factors.items() if axis in axes)
-                for axes, cost in costs.items()
-            )
-
-        operations, loads = total(self._operations), total(self._loads)
-        if accumulators > 1 and operations > _MAX_OPERATIONS:
-            return None
-        latency = _FLOAT_LATENCY if nest.value.dtype.is_float or tile.lanes > 16 else 1
-        step = max(operations / _PORTS, loads / _PORTS, latency) + loads / 8 + 0.25
-        if tile.vector in nest.reducing:
-            ends = prod(tile.factors.get(axis, 1) for axis in nest.spatial) * 2 * tile.lanes.bit_length()
-        else:
-            ends = accumulators * _access_cost(nest.place.stride(tile.vector), tile.lanes)
-        tiles = prod(-(-axis.extent // tile.size(axis)) for axis in nest.spatial)
         steps = prod(-(-axis.extent // tile.size(axis)) for axis in nest.reducing)
-        remainders = sum(axis.extent % tile.size(axis) > 0 for axis in nest.axes)
-        return (self._setup + tiles * (steps * step + ends + accumulators)) * (1 + 0.1 * remainders)
+        cycles = self._setup
+        for kinds in product(*(_kinds(tile, axis) for axis in nest.spatial)):
+            factors = {**tile.factors, **{axis: factor for axis, _, factor in kinds}}
+            cycles += prod(count for _, count, _ in kinds) * self._one_tile(factors, steps)
+        spatial, reducing = (
+            sum(axis.extent % tile.size(axis) > 0 for axis in axes) for axes in (nest.spatial, nest.reducing)
+        )
+        return cycles * (1 + 0.01 * spatial + 0.1 * reducing)
+
+    def _one_tile(self, factors: Mapping[Axis, int], steps: int) -> float:
+        nest, vector = self._nest, self._vector
+        accumulators, loads = prod(factors.values()), _total(self._loads, factors)
+        vectors = _total({axes: cost for axes, cost in self._loads.items() if vector in axes}, factors)
+        is_slow = nest.value.dtype.is_float or self._lanes > 16 or isinstance(nest.value, Call)
+        busy = max(_total(self._operations, factors), loads) / _PORTS
+        step = max(busy, _FLOAT_LATENCY if is_slow else 1) + loads / 10 + vectors / 10 + 0.25
+        if vector in nest.reducing:
+            ends = prod(factors.get(axis, 1) for axis in nest.spatial) * 2 * self._lanes.bit_length()
+        else:
+            ends = accumulators * self._ends
+        return steps * step + ends + accumulators
+
+
+def _is_awkward(place: Place, axis: Axis) -> bool:
+    stride = place.stride(axis)
+    return stride == FAR or (stride != 0 and stride * place.buffer.dtype.bytes % _CONFLICT_STRIDE == 0)
+
+
+def _total(costs: Mapping[frozenset[Axis], int], factors: Mapping[Axis, int]) -> int:
+    return sum(cost * prod(factors.get(axis, 1) for axis in axes) for axes, cost in costs.items())
+
+
+def _kinds(tile: Tile, axis: Axis) -> list[tuple[Axis, float, int]]:
+    """How many tiles along `axis` have how many registers. A limit leaves tiles of one register."""
+    factor, each = tile.factors.get(axis, 1), tile.lanes if axis == tile.vector else 1
+    count, spare = divmod(axis.extent, tile.size(axis))
+    if axis.limit is not None and factor > 1:
+        return [(axis, count - 0.5, factor), (axis, factor / 2 + spare / each, 1)]
+    return [(axis, count, factor), *([(axis, 1, -(-spare // each))] if spare else [])]
 
 
 def choose_tile(nest: Nest, options: Options, pack: bool = True) -> Tile | None:

@@ -1,0 +1,198 @@
+"""How to cut a contraction into tasks, each of which the back end packs and tiles in registers.
+
+One side of the product gives the lanes. A task keeps a panel of that side's operand in the second cache,
+and streams the other operand past it. Each way to cut is priced in cycles: the multiply-adds at the share
+of the lanes that they fill, the copies that every task repeats, and the time that threads wait for the last
+task. The price is a mean over several numbers of threads, so the choice depends on none.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import permutations
+from math import prod
+from typing import Final, NamedTuple, TypeAlias
+
+from tirc.passes.auto.contractions import Contraction, Side
+from tirc.passes.auto.stages import Loop, Use, guess
+from tirc.passes.hardware import Hardware
+
+#: How many iterations of each loop one task, or one pass of it, has.
+Block: TypeAlias = Mapping[Loop, int]
+
+#: Numbers of threads, and how much each counts.
+_THREADS: Final = {2: 0.75, 4: 0.15, 8: 0.07, 16: 0.03}
+#: In cycles: to start a task, and for each byte to bring it from beyond the second cache.
+_TASK: Final = 600
+_FETCH: Final = 1 / 40
+#: In cycles for each vector.
+_COPY: Final = 1.5
+_TRANSPOSE: Final = 4.0
+#: With fewer rows than this, an operand is not used often enough to pack it.
+_FEW_ROWS: Final = 6
+#: A block of a reduction is at least this deep, so that loading and storing its results costs little.
+_LEAST_DEPTH: Final = 256
+#: This many rows of an operand, far apart, are as many as the prefetchers follow at once.
+_STREAMS: Final = 16
+#: The rows of a register tile mostly divide this.
+_TILE_ROWS: Final = 12
+
+
+class Blocking(NamedTuple):
+    #: The spatial loops, in their order inside a task.
+    order: tuple[Loop, ...]
+    block: Block
+    cycles: float
+
+
+def reach(use: Use, block: Block) -> int:
+    """How many elements of `use` the iterations of `block` touch."""
+    total = 1
+    for index in use.indices:
+        moving = {loop: size for loop, size in block.items() if loop.var in index.vars}
+        slopes = ((index.slope(loop.var), size) for loop, size in moving.items())
+        span = 1 + sum((size - 1) * (1 if slope is None else abs(guess(slope))) for slope, size in slopes)
+        total *= min(span, prod(moving.values()))
+    return total
+
+
+def _ceil(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def _even(loop: Loop, most: int, multiple: int = 1) -> int:
+    """The size, about `most` at most, of equal blocks of `loop`."""
+    if loop.extent is None:
+        return max(multiple, most // multiple * multiple)
+    size = _ceil(loop.extent, _ceil(loop.extent, max(most, 1)))
+    return min(loop.extent, _ceil(size, multiple) * multiple)
+
+
+def _sizes(loop: Loop, multiple: int) -> list[int]:
+    """Blocks of `loop` that are worth pricing."""
+    sizes = {multiple * count for count in (1, 2, 3, 4, 6, 8, 12, 16) if multiple * count < loop.size}
+    if loop.extent is not None:
+        shares = [_ceil(loop.extent, count) for count in (1, 2, 4, 8, 16, 32, 64) if count <= loop.extent]
+        sizes |= {min(loop.extent, _ceil(size, multiple) * multiple) for size in shares}
+        sizes |= {size for size in shares if loop.extent % size == 0}
+    return sorted(sizes)
+
+
+def _cuts(loops: Sequence[Loop], multiple: int) -> Iterator[dict[Loop, int]]:
+    """Outer loops give a task one iteration, one loop gives a block, and those inside it stay whole."""
+    if not loops:
+        yield {}
+    for at, loop in enumerate(loops):
+        inner = {it: _even(it, it.size if it.extent else 64) for it in loops[at + 1 :]}
+        for size in _sizes(loop, 1 if inner else multiple):
+            yield {**dict.fromkeys(loops[:at], 1), loop: size, **inner}
+
+
+class _Model:
+    """The prices of tasks whose lanes lie along `across`."""
+
+    def __init__(self, found: Contraction, down: Side, across: Side, hardware: Hardware) -> None:
+        self._stage, self._batch, self._down, self._across = found.stage, found.batch, down, across
+        self._hardware = hardware
+        result = found.stage.write.buffer.dtype
+        self._lanes = hardware.lanes(result)
+        self._rate = 2 * self._lanes  # multiply-adds in a cycle
+        self._bytes = max(result.bytes, 4)  # of an element of a panel
+        if result.is_int and all(side.operand.buffer.dtype.bits <= 16 for side in found.sides):
+            kinds = {side.operand.buffer.dtype.name for side in found.sides}
+            has_bytes = kinds == {"int8", "uint8"} and any("vnni" in it for it in hardware.features)
+            self._bytes = 1 if has_bytes else 2
+            self._rate *= 4 // self._bytes
+        self._stride = abs(across.operand.stride(across.loops[-1]) or 0)
+        self._is_skinny = down.size < _FEW_ROWS
+
+    def blockings(self, whole: Side | None) -> Iterator[Blocking]:
+        down, across = self._down, self._across
+        order = (*self._batch, *down.loops, *across.loops)
+        for columns in _cuts(across.loops, self._lanes):
+            depth = self._depth(columns)
+            for rows in _cuts(down.loops, _TILE_ROWS):
+                block = {**dict.fromkeys(self._batch, 1), **rows, **columns, **depth}
+                yield Blocking(order, block, self._cycles(block, whole))
+
+    def _depth(self, columns: Block) -> dict[Loop, int]:
+        """The reducing loops' blocks, with which the panel fills at most half the second cache."""
+        room = self._hardware.l2 // 2 // (self._bytes * prod(columns.values()))
+        if self._is_skinny and self._stride == 1:
+            room = (
+                room
+                if reach(self._across.operand, self._whole) * self._bytes <= self._hardware.l2
+                else _STREAMS
+            )
+        else:
+            room = max(room, _LEAST_DEPTH)
+        depth = {}
+        for loop in self._stage.reducing[::-1]:
+            depth[loop] = _even(loop, room, self._lanes if room >= 4 * self._lanes and loop.size > 64 else 1)
+            if loop.extent is None and loop is not self._stage.reducing[0]:
+                depth[loop] = min(depth[loop], 64)
+            room = max(1, room // depth[loop])
+        return depth
+
+    @property
+    def _whole(self) -> Block:
+        return {loop: loop.size for loop in self._stage.loops}
+
+    def _run(self, block: Block) -> int:
+        """How many points along the lanes every access walks as one axis."""
+        run = block[self._across.loops[-1]]
+        uses = self._stage.write, self._across.operand
+        for outer, inner in zip(self._across.loops[-2::-1], self._across.loops[::-1], strict=False):
+            if block[inner] != inner.extent or any(
+                use.stride(outer) != (use.stride(inner) or 0) * inner.size for use in uses
+            ):
+                break
+            run *= block[outer]
+        return run
+
+    def _cycles(self, block: Block, whole: Side | None) -> float:
+        stage, down, across, lanes = self._stage, self._down, self._across, self._lanes
+        rows, columns = (prod(block[loop] for loop in side.loops) for side in (down, across))
+        depth = prod(block[loop] for loop in stage.reducing)
+        passes = prod(loop.size / block[loop] if loop.extent else 1 for loop in stage.reducing)
+        passes *= prod(min(1.0, loop.size / block[loop]) for loop in stage.reducing if not loop.extent)
+        run = self._run(block)
+        vectors = _ceil(run, lanes)
+        wide = min(vectors, self._hardware.registers // 8)
+        tall = min(rows, (self._hardware.registers - 4) // wide)
+        slowdown = max(1.0, (wide + tall) / (wide * tall), 8 / (wide * tall)) + 0.2 / wide + 0.4 / tall
+        panel, streamed = reach(across.operand, block), reach(down.operand, block)
+        packing = _COPY * self._stride if self._stride <= 4 else _TRANSPOSE
+        if self._stride == 1 and panel < columns * depth:
+            packing, slowdown = 0, slowdown + 0.1  # overlapping windows are read where they lie
+        if self._is_skinny:
+            packing, slowdown = 0, 1.0 + 1 / vectors * (self._stride == 1)
+        results = (
+            rows * columns / lanes * (1 if stage.write.stride(across.loops[-1]) == 1 else 1 + _TRANSPOSE)
+        )
+        one = (
+            rows * columns * depth / self._rate * slowdown * vectors * lanes / run
+            + columns * depth * self._bytes / self._hardware.vector_bytes * packing
+            + (panel * across.operand.buffer.dtype.bytes + streamed * down.operand.buffer.dtype.bytes)
+            * _FETCH
+            + results
+        ) * passes + _TASK
+        if rows * columns * stage.write.buffer.dtype.bytes > self._hardware.l2 // 4:
+            one += 2 * results * passes  # they leave the cache before they are used again
+        if columns * depth * self._bytes > self._hardware.l2 * 5 // 8:
+            one *= 2
+        shared = [loop for loop in stage.spatial if whole is None or loop not in whole.loops]
+        one *= prod(_ceil(loop.size, block[loop]) for loop in stage.spatial if loop not in shared)
+        tasks = prod(_ceil(loop.size, block[loop]) for loop in shared)
+        # A short last block saves about half of what it lacks.
+        filled = prod(loop.size / block[loop] for loop in shared) / tasks
+        turns = sum(weight * threads * (_ceil(tasks, threads) + 0.02) for threads, weight in _THREADS.items())
+        return one * turns * (1 + filled) / 2
+
+
+def choose_blocking(found: Contraction, hardware: Hardware, whole: Side | None = None) -> Blocking:
+    """The blocks of the side that is to stay `whole` run one after another in a task."""
+    models = (
+        _Model(found, down, across, hardware) for down, across in permutations(found.sides) if across.loops
+    )
+    return min((it for model in models for it in model.blockings(whole)), key=lambda it: it.cycles)
