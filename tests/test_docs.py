@@ -53,7 +53,9 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/schedules.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/commands.md", "docs/schedules.md", "docs/memory.md", "docs/offloading.md"]
+)
 def test_commands_succeed(page):
     lines = [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("tirc ")]
     assert lines

@@ -8,7 +8,7 @@ import pytest
 from tests.memory.programs import Npu, random_program
 from tests.support import assert_equal_arrays, assert_round_trips, interpret, run_native
 from tirc.analysis.arenas import ARENA, seats
-from tirc.driver.pipelines import plan_memory, storage_rewrite
+from tirc.driver.pipelines import lowering, storage_rewrite
 from tirc.ir import INT32, Alloc, For, Store, Var, View
 from tirc.ir.build import cast, integer
 from tirc.ir.rewrite import with_bodies
@@ -99,12 +99,12 @@ def test_the_passes_alone_keep_results(seed):
 
 @pytest.mark.parametrize("seed", range(30, 45))
 def test_the_pipelines_keep_results(seed):
-    check(seed, (storage_rewrite, plan_memory)[seed % 2]())
+    check(seed, (storage_rewrite, lowering)[seed % 2]())
 
 
 @pytest.mark.parametrize("seed", range(45, 49))
 def test_native_code_runs_a_plan_as_it_is_written_or_plans_afresh(seed):
-    planned, expected = check(seed, plan_memory())
+    planned, expected = check(seed, lowering())
     assert_equal_arrays(expected, run_native(planned, libs=Npu().kernels, opt=seed % 2))
 
 

@@ -73,7 +73,7 @@ class Liveness:
     def __init__(self, timeline: Timeline, *, is_called: bool) -> None:
         self.func = timeline.func
         self.end = timeline.end
-        self._timeline = timeline
+        self.timeline = timeline
         self._is_called = is_called
         self._outside_times = [moment.time for moment, _ in timeline.outside]
         self.lifetimes = {
@@ -96,13 +96,13 @@ class Liveness:
         start = self._stretched(buffer, uses, uses[0].moment, depth)[0]
         stop = self._stretched(buffer, uses, uses[-1].moment, depth)[1]
         pin = None
-        for escape in self._timeline.escapes.get(buffer, ()):
+        for escape in self.timeline.escapes.get(buffer, ()):
             since, until, reader = self._pinned(escape)
             if pin is None or (reader is not None and (pin.reader is None or until >= stop)):
                 pin = Pin(escape.pointer if pin is None else pin.pointer, reader)
             start, stop = min(start, since), max(stop, until)
         last_store = max((use.moment.time for use in uses if use.stores), default=0)
-        lent = buffer in self._timeline.lent
+        lent = buffer in self.timeline.lent
         return Lifetime(alloc, declared, start, stop, uses[-1].moment.time, last_store, pin, lent)
 
     def _invocation(self, moment: Moment, call: Call, leaks: bool) -> Invocation:
@@ -143,7 +143,7 @@ class Liveness:
                 count = bisect_left(times, level.stop)
         if not count or times[count - 1] < start:
             return escape.moment.time, escape.moment.time + 1, None
-        moment, reader = self._timeline.outside[count - 1]
+        moment, reader = self.timeline.outside[count - 1]
         return start, max(stop, moment.outermost_loop[1]), reader
 
 

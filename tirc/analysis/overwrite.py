@@ -1,8 +1,9 @@
-"""Whether one temporary may be written over another that starts at the same byte.
+"""Whether one storage may be written over another that starts at the same byte.
 
 It may if every byte is last touched as the old one before it is first written as the new one. In a loop
 whose order is not fixed, the two must meet within one iteration only, so its claim stays true.
-Ranges decide this; what they cannot show is refused.
+Ranges decide this; what they cannot show is refused. Either may be a parameter, but what the new one held
+before is lost.
 """
 
 from __future__ import annotations
@@ -37,7 +38,8 @@ def may_overwrite(accesses: Accesses, old: Buffer, new: Buffer) -> bool:
 
 
 def _loops_around(accesses: Accesses, buffer: Buffer) -> list[For | While]:
-    return [stmt for stmt in accesses.declarations[buffer].path if isinstance(stmt, For | While)]
+    path = accesses.declarations[buffer].path if buffer in accesses.declarations else ()
+    return [stmt for stmt in path if isinstance(stmt, For | While)]
 
 
 def _shared(a: Access, b: Access, depth: int) -> list[For | While]:

@@ -110,16 +110,21 @@ class Timeline:
         self.outside: list[tuple[Moment, Expr]] = []
         #: Calls of the module's functions, and whether a temporary of theirs escapes.
         self.calls: list[tuple[Moment, Call, bool]] = []
-        self.end = 1
+        self.statements: list[Stmt] = []  # the first has time 1
         self._callee = callee
         self._roots: dict[Buffer, tuple[Root, ...]] = {buffer: (buffer,) for buffer in func.buffers}
         self._handles: dict[Var, dict[tuple[Root, Expr], None]] = {}
         self._body(func.body, ())
         self.leaks: bool = any(it in self.allocs for it in self.escapes) or any(it[2] for it in self.calls)
 
+    @property
+    def end(self) -> int:
+        return len(self.statements) + 1
+
     def _body(self, body: Body, path: tuple[Level, ...]) -> None:
         for stmt in body:
-            time, self.end = self.end, self.end + 1
+            time = self.end
+            self.statements.append(stmt)
             levels = [Level(stmt, time) for _ in stmt.bodies]
             self._header(stmt, Moment(time, (*path, *levels) if isinstance(stmt, While) else path))
             for level, inner in zip(levels, stmt.bodies, strict=True):

@@ -14,7 +14,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tirc.analysis.liveness import Lifetime
-from tirc.errors import note
+from tirc.errors import note, suggest
 from tirc.ir import Module, PrimFunc
 from tirc.ir.printer import printed_names
 from tirc.passes.base import Context, Pass
@@ -44,6 +44,10 @@ class ShareStorage(Pass):
         own = Context() if module.graphs and not isinstance(module.by_name.get("main"), PrimFunc) else context
         planner = self._planner(module, own)  # a graph's sizes and capacities are for pack-tensors
         require_fit(planner.plan, own.capacity)
+        for scope in own.capacity:
+            if scope not in planner.plan:
+                message = f"the capacity of {scope} limits nothing, because no temporary is in that scope"
+                context.remark(None, message, hint=suggest(scope, planner.plan))
         for liveness in planner.program.liveness.values():
             for lifetime in liveness.lifetimes.values():
                 _explain_pin(lifetime, context)

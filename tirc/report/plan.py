@@ -2,9 +2,9 @@
 
     global.npu: 256 bytes, lower bound 256
     256 +------------------------+
-        |      [b========][d=====|
-      0 |[a========][c========]  |
-        +-------- time ----------+
+    128 |      [b=======][d=====]|
+      0 |[a=======][c========]   |
+        +--------- time ---------+
 
 Neither depends on the terminal's size, so they can be kept in golden tests.
 """
@@ -18,7 +18,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from tirc.passes.planning.plan import Placed, Plan, ScopePlan
-from tirc.report.plan_boxes import Box, boxes_of, headline, label
+from tirc.report.plan_boxes import Box, boxes_of, headline, label, shortened
 from tirc.report.tables import show_table
 from tirc.report.text import visible
 
@@ -78,9 +78,11 @@ def _picture(plan: ScopePlan) -> Text:
     unit = max(gcd(plan.bytes, *(box.low for box in boxes)), -(-plan.bytes // _HEIGHT))
     height, steps = -(-plan.bytes // unit), max(box.stop for box in boxes)
     cells: list[list[Box | None]] = [[None] * _WIDTH for _ in range(height)]
+    offsets: dict[int, int] = {}  # a row is labelled with the lowest offset that starts in it
     # Small buffers are drawn last, so that one which is thinner than a cell still shows.
     for box in sorted(boxes, key=lambda box: box.low - box.high):
         left, bottom = box.start * _WIDTH // steps, min(round(box.low / unit), height - 1)
+        offsets[bottom] = min(box.low, offsets.get(bottom, box.low))
         right = max(box.stop * _WIDTH // steps, left + 1)
         for row in cells[bottom : max(round(box.high / unit), bottom + 1)]:
             row[left:right] = [box] * (right - left)
@@ -88,7 +90,8 @@ def _picture(plan: ScopePlan) -> Text:
     text, named = Text(), set[Box]()
     text.append(f"{plan.bytes:,} +{'-' * _WIDTH}+\n", "dim")
     for number in reversed(range(height)):
-        text.append(f"{number * unit:>{margin},} |", "dim")
+        offset = f"{offsets[number]:,}" if number in offsets else ""
+        text.append(f"{offset:>{margin}} |", "dim")
         text += _row(cells[number], plan, named)
         text.append("|\n", "dim")
     text.append(f"{'':{margin}} +{' time '.center(_WIDTH, '-')}+\n", "dim")
@@ -112,9 +115,10 @@ def _row(cells: list[Box | None], plan: ScopePlan, named: set[Box]) -> Text:
         name, inside = visible(label(box.placed, plan)), max(width - 2, 0)
         if box in named:
             body = "." * inside
-        elif cell_len(name) <= inside or inside > 3:
+        elif inside >= min(len(name), 3):
             named.add(box)
-            body = name if cell_len(name) <= inside else set_cell_size(name, inside - 1) + "~"
+            body = shortened(name, inside)
+            body = set_cell_size(body, min(cell_len(body), inside))
             body += "=" * (inside - cell_len(body))
         else:
             body = "=" * inside

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from tirc.passes.planning.plan import Placed, ScopePlan
 
 #: Of a buffer that each thread has, this many copies are drawn apart, and the rest as one.
-_COPIES_DRAWN = 8
+_COPIES_DRAWN: Final = 8
 
 
 class Box(NamedTuple):
@@ -24,21 +24,30 @@ class Box(NamedTuple):
 def boxes_of(plan: ScopePlan) -> list[Box]:
     times = sorted({time for it in plan.buffers for time in (it.start, it.stop)})
     step = {time: number for number, time in enumerate(times)}
+    takeovers = {(it.over, it.offset): it.start for it in plan.buffers if it.over is not None}
     boxes = []
     for number, it in enumerate(plan.buffers):
         if it.offset is None or not it.bytes:
             continue
+        stop = takeovers.get((it.buffer, it.offset), it.stop)  # it is drawn until it is written over
+        start, stop = step[it.start], step[stop if it.start < stop < it.stop else it.stop]
         drawn = min(it.copies, _COPIES_DRAWN)
         for copy in range(drawn):
             last = copy if copy < drawn - 1 else it.copies - 1
             low, high = it.offset + copy * it.pitch, it.offset + last * it.pitch + it.bytes
-            boxes.append(Box(it, number, step[it.start], step[it.stop], low, high))
+            boxes.append(Box(it, number, start, stop, low, high))
     return boxes
 
 
 def label(placed: Placed, plan: ScopePlan) -> str:
     """A buffer's name, with its function's if that is not the function of the first buffer."""
     return placed.name if placed.function == plan.buffers[0].function else f"{placed.function}.{placed.name}"
+
+
+def shortened(name: str, room: int) -> str:
+    """Generated names differ at their ends, so it is the middle that goes."""
+    tail = room // 2
+    return name if len(name) <= room else f"{name[: room - tail - 1]}~{name[len(name) - tail :]}"
 
 
 def headline(scope: str, plan: ScopePlan) -> str:

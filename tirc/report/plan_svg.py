@@ -6,7 +6,7 @@ from typing import Final
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tirc.passes.planning.plan import Plan, ScopePlan
-from tirc.report.plan_boxes import Box, boxes_of, headline, label
+from tirc.report.plan_boxes import Box, boxes_of, headline, label, shortened
 from tirc.report.text import visible
 
 _LEFT: Final = 110
@@ -73,5 +73,4 @@ def _box(group: Element, box: Box, plan: ScopePlan, across: float, up: float) ->
     _set(rectangle, stroke_width=1.5 if placed.at_peak else 0.4)
     room = int((width - 6) / _CHARACTER)
     if height >= _LINE and room >= min(len(name), 3):
-        shown = name if len(name) <= room else f"{name[: room - 1]}…"
-        _add(group, "text", shown, x=x + 4, y=y + min(height / 2 + 4, _LINE + 2))
+        _add(group, "text", shortened(name, room), x=x + 4, y=y + min(height / 2 + 4, _LINE + 2))

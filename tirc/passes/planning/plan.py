@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Final, NamedTuple
 
-from tirc.errors import Diagnostic, TircError, note
+from tirc.errors import Diagnostic, Span, TircError, note
 from tirc.ir import Alloc, Buffer
 
 _MAX_NOTES: Final = 20
@@ -43,6 +43,7 @@ class ScopePlan(NamedTuple):
     floor: int  # no placement of these lifetimes is lower
     align: int
     buffers: tuple[Placed, ...]
+    busiest: Span | None = None  # the statement at which the most is alive
 
     @property
     def unknown(self) -> list[Placed]:
@@ -89,7 +90,7 @@ def _overflow(scope: str, plan: ScopePlan, limit: int) -> TircError:
             f"{plan.lower_bound:,} are alive at once, and the best placement takes {plan.bytes:,}"
         )
     peak = plan.peak
-    return TircError(message, peak[0].alloc.span, notes=_alive(peak), hint=hint)
+    return TircError(message, plan.busiest or peak[0].alloc.span, notes=_alive(peak), hint=hint)
 
 
 def _alive(peak: list[Placed]) -> Iterator[Diagnostic]:
