@@ -227,9 +227,34 @@ class _Program:
             1, f"{y} * 9 + {x}", f"{earlier()} + {target.at(y, x) if self.chance(0.5) else earlier()}"
         )
 
+    def threads(self):
+        """Threads that fetch a shared tile step by step, together or in slices with a barrier after."""
+        rng = self.rng
+        steps, stride, halo = rng.randint(1, 4), rng.randint(1, 3), rng.randint(0, 2)
+        apart, tile, (t, k) = rng.choice([1, 1, 4]), self.name("t"), (self.name("t"), self.name("k"))
+        shape = f"({steps * stride + halo}, {apart + 1})"
+        self.head.append(f'{tile} = T.alloc_buffer({shape}, "int32", scope="shared")')
+        self.emit(0, f'for {t} in T.thread_binding(2, thread="threadIdx.x"):')
+        self.emit(1, f"for {k} in range({steps}):")
+        depth, row = self.loop(2, stride + halo)
+        if self.chance(0.3):  # the halo is kept from the step before
+            self.emit(depth, f"if {k} == 0 or {row} >= {halo}:")
+            depth += 1
+        in_slices = self.chance(0.4)
+        depth, column = (depth, f"{t} * {apart}") if in_slices else self.loop(depth, apart + 1)
+        self.emit(depth, f"{tile}[{k} * {stride} + {row}, {column}] = {self.source(f'{k} + {row}', column)}")
+        if in_slices:
+            self.emit(2, 'T.tvm_storage_sync("shared")')
+        reads = [f"{tile}[{k} * {stride} + {tap}, (1 - {t}) * {apart}]" for tap in (0, stride + halo - 1)]
+        self.output(2, f"{k} * 2 + {t}", " + ".join(reads))
+        if in_slices:
+            self.emit(2, 'T.tvm_storage_sync("shared")')
+
     def text(self):
         for _ in range(self.rng.choice([1, 1, 2])):
-            self.rng.choice([self.strided, self.strided, self.sliding, self.sliding, self.wavefront])()
+            self.rng.choice(
+                [self.strided, self.strided, self.sliding, self.sliding, self.wavefront, self.threads]
+            )()
         params = f'X: T.Buffer(({INPUT},), "int32"), Y: T.Buffer(({OUTPUT},), "int32")'
         params += ', N: T.Buffer((n,), "int32")' if self.symbolic else ""
         body = [*(["assert n > 1"] if self.symbolic else []), *self.head, *self.lines]
