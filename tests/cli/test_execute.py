@@ -69,6 +69,8 @@ def test_extern_calls_are_traced_and_checked(tirc):
 
 
 def test_bench_times_calls(tirc):
-    heading, row = tirc("bench softmax.tir --size rows=2 --seconds 0").stdout.splitlines()
+    heading, row, _, *rates = tirc("bench softmax.tir --size rows=2 --seconds 0").stdout.splitlines()
+    assert [line.split()[0] for line in rates] == ["rate", "GFLOP/s", "GB/s"]
+    assert all(line.endswith("%") for line in rates[1:])
     assert heading.split() == ["function", "best", "median", "worst", "calls", "compile"]
     assert re.fullmatch(r"softmax( +[\d.]+ [num]?s){3} +\d+ +[\d.]+ m?s", row)

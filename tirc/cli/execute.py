@@ -16,7 +16,7 @@ from tirc.cli.common import combine, command
 from tirc.cli.compiling import Job, compiles, lowering_options
 from tirc.cli.streams import stderr, stdout
 from tirc.cli.values import INPUT, NON_NEGATIVE, SIZE
-from tirc.driver.compilation import Kernel
+from tirc.driver.compilation import Kernel, available_cores
 from tirc.driver.options import Machine
 from tirc.driver.timing import measure
 from tirc.ir import Buffer, Module, PrimFunc
@@ -198,7 +198,8 @@ def _summarise(ready: Ready, arrays: dict[str, Array], returned: object) -> None
 def bench(job: Job, launch: Launch, file: str, seconds: float) -> None:
     """Compile a program and time calls of it.
 
-    Every call gets the same arrays, so they are as warm in the caches as they can be.
+    Every call gets the same arrays, so they are as warm in the caches as they can be. The best call's
+    arithmetic and bytes are set against what this machine is then measured to do at most.
     """
     from tirc.backend.shim import Externs
     from tirc.report.tables import duration, show_table
@@ -209,3 +210,33 @@ def bench(job: Job, launch: Launch, file: str, seconds: float) -> None:
     times = map(duration, (timing.best, timing.median, timing.worst))
     row = (ready.entry.name, *times, str(timing.calls), duration(job.seconds))
     stdout.show(show_table(("function", "best", "median", "worst", "calls", "compile"), [row], "<>>>>>"))
+    if not launch.interpret:
+        _show_rates(ready, timing.best, launch.threads or available_cores(), job.compilation.options.target)
+
+
+def _show_rates(ready: Ready, seconds: float, threads: int, target: str | None) -> None:
+    from tirc.analysis.arithmetic import operations_of
+    from tirc.backend.arguments import bind_arguments
+    from tirc.driver.peaks import rates
+    from tirc.ir.graph import Branch, CallGraph, CallOut, Invoke, bindings
+    from tirc.report.tables import show_table
+
+    module, main = ready.module, ready.module.by_name[ready.entry.name]
+    arguments = ready.arguments[0] if ready.is_graph else ready.arguments
+    if isinstance(main, PrimFunc):
+        values = bind_arguments(module, main, arguments)
+        operations = operations_of([main], {var: it for var, it in values.items() if isinstance(it, int)})
+    else:
+        steps = bindings(main.body)
+        calls = [it for it in steps if isinstance(it, CallOut | Invoke)]
+        is_known = not any(isinstance(it, Branch | CallGraph) for it in steps) and not any(
+            it.extern for it in calls
+        )
+        operations = operations_of([module.entry(it.callee) for it in calls], {}) if is_known else None
+    size = sum(getattr(argument, "nbytes", 0) for argument in arguments)
+    rows = [
+        (f"G{it.unit}/s", f"{it.achieved / 1e9:.1f}", f"{it.peak / 1e9:.1f}", f"{it.achieved / it.peak:.0%}")
+        for it in rates(operations, size, seconds, threads, target)
+    ]
+    stdout.line("")
+    stdout.show(show_table(("rate", "achieved", "peak", "share"), rows, "<>>>"))

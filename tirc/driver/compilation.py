@@ -118,7 +118,7 @@ class Compilation:
             module,
             name,
             target=Target.named(self.options.target or "host"),
-            threads=machine.threads or _cores(),
+            threads=machine.threads or available_cores(),
             externs=externs,
             strict_float=self.options.strict_float,
             opt=self.options.opt,
@@ -166,7 +166,9 @@ def _with_intrinsics(module: Module, options: Options, manager: PassManager) -> 
     from tirc.schedule.intrinsics.library import Library
 
     library = Library(options.intrin)
-    return manager.apply("simulate", lambda it, _: simulated(it, library), module) if options.simulate else module
+    if not options.simulate:
+        return module
+    return manager.apply("simulate", lambda it, _: simulated(it, library), module)
 
 
 def _check(module: Module, context: Context) -> Module:
@@ -182,7 +184,7 @@ def _hardware(name: str) -> Hardware:
     return Hardware(target.vector_bits // 8, target.registers, *target.caches, target.features)
 
 
-def _cores() -> int:
+def available_cores() -> int:
     """How many cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -158,6 +158,8 @@ class _Splitter(ScopedRewriter):
         """`loop` with a body for when each of `steady` is at least 0, if that saves an inner loop tests."""
         if not steady or not any(isinstance(stmt, For) for stmt in statements(loop.body)):
             return self.parts(loop)
+        if all(isinstance(it, For) and it.kind is LoopKind.PARALLEL for it in (loop, *loop.body)):
+            return self.parts(loop)  # threads share out the two as one
         inside = facts_inside(self.facts, loop)
         condition = to_condition(junction("and", map(Test, _strongest(steady, inside))), inside)
         fast = self.parts(replace(loop, body=(If(condition, loop.body, (), loop.span),)))
@@ -244,7 +246,7 @@ def _steady_state(loop: For, facts: Facts) -> list[Linear]:
             guarded += sum(w for s, _, w in _weighed((stmt,), here, weight) if not s.bodies)
     if 2 * guarded < total or not forms:
         return []  # most of the work has no guard to lose
-    low, high = _ends(inside, loop.var, typical := _typical_point(inside))
+    low, high = _ends(inside, loop.var, typical := typical_point(inside))
     if high - low < 2:
         return []
     # Samples step by the golden ratio, so that they do not fall in with a fused loop's period.
@@ -267,7 +269,7 @@ def _weighed(body: Body, facts: Facts, weight: int) -> Iterator[tuple[Stmt, Fact
         for branch, inner in enumerate(stmt.bodies):
             inside, trips = facts_inside(facts, stmt, branch), 1
             if isinstance(stmt, For):
-                low, high = _ends(inside, stmt.var, _typical_point(inside))
+                low, high = _ends(inside, stmt.var, typical_point(inside))
                 trips = max(high - low + 1, 1)
             yield from _weighed(inner, inside, weight * trips)
         facts = facts_after(facts, stmt)
@@ -295,7 +297,7 @@ def _deciding(test: Test, facts: Facts, outer: Facts) -> Iterator[Linear]:
                 yield worst
 
 
-def _typical_point(facts: Facts) -> dict[Var, int]:
+def typical_point(facts: Facts) -> dict[Var, int]:
     """Sizes that are fairly large, and each loop at its middle."""
     point: dict[Var, int] = {}
     for var, domain in facts.domains.items():

@@ -36,6 +36,8 @@ _LEAST_DEPTH: Final = 256
 _STREAMS: Final = 16
 #: The rows of a register tile mostly divide this.
 _TILE_ROWS: Final = 12
+#: Blocks that do not divide their loops need a second, masked version of the task.
+_RAGGED: Final = 1.03
 
 
 class Blocking(NamedTuple):
@@ -60,7 +62,7 @@ def _ceil(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def _even(loop: Loop, most: int, multiple: int = 1) -> int:
+def even_block(loop: Loop, most: int, multiple: int = 1) -> int:
     """The size, about `most` at most, of equal blocks of `loop`."""
     if loop.extent is None:
         return max(multiple, most // multiple * multiple)
@@ -83,7 +85,7 @@ def _cuts(loops: Sequence[Loop], multiple: int) -> Iterator[dict[Loop, int]]:
     if not loops:
         yield {}
     for at, loop in enumerate(loops):
-        inner = {it: _even(it, it.size if it.extent else 64) for it in loops[at + 1 :]}
+        inner = {it: even_block(it, it.size if it.extent else 64) for it in loops[at + 1 :]}
         for size in _sizes(loop, 1 if inner else multiple):
             yield {**dict.fromkeys(loops[:at], 1), loop: size, **inner}
 
@@ -128,7 +130,9 @@ class _Model:
             room = max(room, _LEAST_DEPTH)
         depth = {}
         for loop in self._stage.reducing[::-1]:
-            depth[loop] = _even(loop, room, self._lanes if room >= 4 * self._lanes and loop.size > 64 else 1)
+            depth[loop] = even_block(
+                loop, room, self._lanes if room >= 4 * self._lanes and loop.size > 64 else 1
+            )
             if loop.extent is None and loop is not self._stage.reducing[0]:
                 depth[loop] = min(depth[loop], 64)
             room = max(1, room // depth[loop])
@@ -187,7 +191,7 @@ class _Model:
         # A short last block saves about half of what it lacks.
         filled = prod(loop.size / block[loop] for loop in shared) / tasks
         turns = sum(weight * threads * (_ceil(tasks, threads) + 0.02) for threads, weight in _THREADS.items())
-        return one * turns * (1 + filled) / 2
+        return one * turns * (1 + filled) / 2 * (1 if filled == 1 else _RAGGED)
 
 
 def choose_blocking(found: Contraction, hardware: Hardware, whole: Side | None = None) -> Blocking:

@@ -16,7 +16,7 @@ from math import prod
 from typing import Final, NamedTuple
 
 from tirc.errors import TircError
-from tirc.passes.auto.blocking import Blocking, choose_blocking, reach
+from tirc.passes.auto.blocking import Blocking, choose_blocking, even_block, reach
 from tirc.passes.auto.contractions import Contraction, Side, contraction_of, is_contraction
 from tirc.passes.auto.digits import split_digits
 from tirc.passes.auto.graph import Graph
@@ -46,9 +46,8 @@ def schedule_product(graph: Graph, stage: Stage) -> None:
     found = _described(graph, stage)
     blocking = choose_blocking(found, graph.hardware)
     producers, epilogue = _producers(graph, found, blocking), _epilogue(graph, found.stage)
-    task = _cut(graph.sch, found.stage, blocking)
-    _take_in(graph, task, producers, epilogue)
-    parallel(graph.sch, task)
+    tasks = _cut(graph.sch, found.stage, blocking)
+    _finish(graph, tasks, producers, epilogue)
 
 
 def _described(graph: Graph, stage: Stage) -> Contraction:
@@ -59,8 +58,8 @@ def _described(graph: Graph, stage: Stage) -> Contraction:
     return found
 
 
-def _cut(sch: Schedule, stage: Stage, blocking: Blocking, whole: Sequence[Loop] = ()) -> LoopRef:
-    """Gives the loop over the tasks. The blocks of the loops that stay `whole` lie inside it."""
+def _cut(sch: Schedule, stage: Stage, blocking: Blocking, whole: Sequence[Loop] = ()) -> list[LoopRef]:
+    """Gives the loops over the tasks. The blocks of the loops that stay `whole` lie inside them."""
     outer: dict[Loop, LoopRef] = {}
     inner: list[LoopRef] = []
     for loop in (*blocking.order, *stage.reducing):
@@ -72,23 +71,32 @@ def _cut(sch: Schedule, stage: Stage, blocking: Blocking, whole: Sequence[Loop] 
         else:
             outer[loop], within = split(sch, loop.ref, [None, size])
             inner.append(within)
+    shared = [loop for loop in outer if not loop.reduces and loop not in whole]
+    symbolic = [outer[loop] for loop in shared if loop.extent is None]
     units = [loop.ref for loop in stage.loops if loop.extent == 1]
-    tasks = [*units, *(ref for loop, ref in outer.items() if not loop.reduces and loop not in whole)]
+    tasks = [*symbolic, *units, *(outer[loop] for loop in shared if loop.extent is not None)]
     order = [*tasks, *(ref for ref in outer.values() if ref not in tasks), *inner]
     if order != get_loops(sch, stage.ref):
         reorder(sch, *order)
-    return fuse(sch, *tasks) if len(tasks) > 1 else tasks[0] if tasks else add_unit_loop(sch, order[0])
+    # Fusing divides by all counts but the first, and little can be proved of a symbolic divisor.
+    apart, together = tasks[: len(symbolic[1:])], tasks[len(symbolic[1:]) :]
+    if len(together) > 1:
+        return [*apart, fuse(sch, *together)]
+    return tasks or [add_unit_loop(sch, order[0])]
 
 
-def _take_in(
-    graph: Graph, task: LoopRef, producers: Sequence[BlockRef], epilogue: Sequence[BlockRef]
+def _finish(
+    graph: Graph, tasks: Sequence[LoopRef], producers: Sequence[BlockRef], epilogue: Sequence[BlockRef]
 ) -> None:
+    task = tasks[-1]
     for ref in producers:
         with graph.attempt():
             compute_at(graph.sch, ref, task)
     for ref in epilogue:
         with graph.attempt():
             reverse_compute_at(graph.sch, ref, task)
+    for loop in tasks:
+        parallel(graph.sch, loop)
 
 
 def _producers(graph: Graph, found: Contraction, blocking: Blocking) -> list[BlockRef]:
@@ -171,7 +179,8 @@ def _schedule_chain(graph: Graph, chain: _Chain) -> None:
         raise TircError(f"block {last.stage.block.name} has no rows to share out")
     blocking = _with_rows_in_cache(graph, last, rows, columns)
     epilogue = _epilogue(graph, last.stage)
-    task = _cut(sch, last.stage, blocking, columns.loops)
+    tasks = _cut(sch, last.stage, blocking, columns.loops)
+    task = tasks[-1]
 
     final, *earlier = chain.middle[::-1]
     compute_at(sch, final.ref, task)
@@ -184,8 +193,7 @@ def _schedule_chain(graph: Graph, chain: _Chain) -> None:
     compute_at(sch, chain.first.ref, task)
     with graph.attempt():
         _block_inside(graph, chain.first)
-    _take_in(graph, task, (), epilogue)
-    parallel(sch, task)
+    _finish(graph, tasks, (), epilogue)
 
 
 def _with_rows_in_cache(graph: Graph, last: Contraction, rows: Side, columns: Side) -> Blocking:
@@ -212,7 +220,7 @@ def _block_inside(graph: Graph, first: Stage) -> None:
     outer, inner = [], [row_loop]
     for loop, ref, size in (column, column_loop, wide), (depth, depth_loop, deep):
         if loop.extent is None or loop.extent > size:
-            blocks, ref = split(sch, ref, [None, size])
+            blocks, ref = split(sch, ref, [None, even_block(loop, size, 64)])
             outer.append(blocks)
         inner.append(ref)
     if outer:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
+from typing import Final
 
 from tirc.arith import Facts, Test, to_condition
 from tirc.arith.linear import junction
@@ -16,6 +18,8 @@ from tirc.backend.llvm.prepare.transposes import in_squares, transposed_reads
 from tirc.backend.llvm.prepare.windows import is_window, written_out
 from tirc.backend.llvm.unit import Options
 from tirc.ir import Body, If
+
+_THIN: Final = 4
 
 
 def rewrite(nest: Nest, options: Options) -> Body | None:
@@ -40,11 +44,28 @@ def _elementwise(nest: Nest, options: Options) -> Body | None:
 
 def _reduction(nest: Nest, options: Options) -> Body | None:
     packer = Packer(options, partial(_copy, options=options))
-    nest = packer.converted(nest)
-    if (tile := choose_tile(nest, options)) is None:
+    converted = packer.converted(nest)
+    if (tile := choose_tile(converted, options)) is None:
         return None
-    body = _tiled(packer.packed(nest, tile), tile, options)
-    return scoped((*packer.before, *body, *packer.after))
+    body = _tiled(packer.packed(converted, tile), tile, options)
+    body = scoped((*packer.before, *body, *packer.after))
+    return _unless_thin(nest, body, options) if packer.before else body
+
+
+def _unless_thin(nest: Nest, packing: Body, options: Options) -> Body:
+    """A product whose number of rows is a symbolic size does not pack for just a few."""
+    ragged = [it for it in nest.spatial if it.limit and not it.limit.vars.isdisjoint(nest.facts.sizes)]
+    if len(nest.spatial) != 2 or not ragged or ragged[0].extent <= _THIN:
+        return packing
+    rows = ragged[0]
+    if nest.size_of(it for it in nest.places if not it.stride(rows)) <= options.target.caches.l2 // 4:
+        return packing
+    thin = replace(nest, axes=tuple(it._replace(extent=_THIN) if it == rows else it for it in nest.axes))
+    if (tile := choose_tile(thin, options, pack=False)) is None:
+        return packing
+    return (
+        If(to_condition(Test(-rows.trips + _THIN), Facts()), scoped(_tiled(thin, tile, options)), packing),
+    )
 
 
 def _copy(nest: Nest, options: Options) -> Body:

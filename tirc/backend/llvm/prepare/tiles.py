@@ -233,8 +233,9 @@ def _kinds(tile: Tile, axis: Axis) -> list[tuple[Axis, float, int]]:
     """How many tiles along `axis` have how many registers. A limit leaves tiles of one register."""
     factor, each = tile.factors.get(axis, 1), tile.lanes if axis == tile.vector else 1
     count, spare = divmod(axis.extent, tile.size(axis))
-    if axis.limit is not None and factor > 1:
-        return [(axis, count - 0.5, factor), (axis, factor / 2 + spare / each, 1)]
+    if axis.limit is not None and tile.size(axis) > 1:
+        idle = 0.5 if each > 1 else 0  # in a masked register
+        return [(axis, axis.extent / tile.size(axis) - 0.25, factor), (axis, factor / 4 + idle, 1)]
     return [(axis, count, factor), *([(axis, 1, -(-spare // each))] if spare else [])]
 
 
