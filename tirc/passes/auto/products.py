@@ -52,7 +52,8 @@ def schedule_product(graph: Graph, stage: Stage) -> None:
 
 def _described(graph: Graph, stage: Stage) -> Contraction:
     """With a loop of its own for the groups of a convolution."""
-    found = contraction_of(split_digits(graph, stage))
+    split_digits(graph, stage)
+    found = contraction_of(graph.stage(stage.ref) or stage)
     if found is None or not any(side.loops for side in found.sides):
         raise TircError(f"block {stage.block.name} uses no operand twice")
     return found
