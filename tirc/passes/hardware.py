@@ -19,6 +19,11 @@ class Hardware(NamedTuple):
     #: As LLVM spells them, such as "fma" or "avx512vnni".
     features: frozenset[str] = frozenset({"avx2", "fma"})
 
+    @property
+    def small_work(self) -> int:
+        """Fewer operations than this stay on one thread, and in its caches without any tiles."""
+        return 4 * self.l1
+
     def lanes(self, dtype: DType) -> int:
         """How many scalars of `dtype` one register computes on. 16-bit floats are computed as float32."""
         return max(1, self.vector_bytes // max(dtype.bytes, 4 if dtype.is_float else 1))

@@ -14,15 +14,13 @@ from tirc.passes.auto.stages import Loop, Stage
 from tirc.schedule.loops import split
 
 
-def split_digits(graph: Graph, stage: Stage) -> Stage:
-    """The stage as it then is."""
+def split_digits(graph: Graph, stage: Stage) -> None:
     while (found := next(_divided(stage), None)) is not None:
         with graph.attempt() as done:
             split(graph.sch, found[0].ref, [None, found[1]])
         if not done or (finer := graph.stage(stage.ref)) is None:
             break
         stage = finer
-    return stage
 
 
 def _divided(stage: Stage) -> Iterator[tuple[Loop, int]]:

@@ -25,10 +25,13 @@ _ENOUGH_TASKS: Final = 16
 _SLIGHT: Final = 16
 #: A tile is this many times as long as its halo, which is computed twice.
 _PER_HALO: Final = 12
-#: Memory streams at full speed in runs of this many bytes, and tolerably in an eighth of that.
-_RUN: Final = 4096
+#: Memory streams at full speed in runs of this many cache lines, and tolerably in an eighth of that.
+_RUN_LINES: Final = 64
+_SHORT_RUN: Final = 8
 #: Rows of a reduction in one tile, so that the waits at their ends overlap.
 _ROWS: Final = 4
+#: The back end computes some rows of a stencil together: a divisor of this.
+_STENCIL_ROWS: Final = 12
 
 
 class Following(NamedTuple):
@@ -44,6 +47,8 @@ class Group(NamedTuple):
     producers: list[Stage]
     #: The root's loops that all of them follow, outermost first, each with its widest halo.
     halos: dict[Loop, int]
+    #: The bytes from one iteration of each to the next, in the largest member.
+    runs: dict[Loop, int]
 
     @property
     def members(self) -> list[Stage]:
@@ -55,11 +60,13 @@ class Group(NamedTuple):
 
 
 def alone(root: Stage) -> Group:
-    return Group(root, [], {loop: 0 for loop in root.by_layout() if not loop.reduces})
+    loops = [loop for loop in root.by_layout() if not loop.reduces]
+    return Group(root, [], dict.fromkeys(loops, 0), {loop: root.run_bytes(loop) for loop in loops})
 
 
 def group_of(graph: Graph, root: Stage) -> Group:
-    halos = alone(root).halos
+    _, _, halos, runs = alone(root)
+    largest, short_run = root.points, _RUN_LINES * graph.hardware.line // _SHORT_RUN
     members = {root: {loop: Following(loop, 0) for loop in halos}}
     weights = _weights(graph)
     for stage in graph.stages[::-1]:
@@ -69,13 +76,18 @@ def group_of(graph: Graph, root: Stage) -> Group:
         if not consumers or not all(it in members for it in consumers):
             continue
         follows = {loop: it for loop in halos if (it := _following(stage, consumers, members, loop))}
-        if len(follows) < len(halos) and (
-            weights[stage] * _SLIGHT <= root.points or prod(loop.size for loop in follows) < FEWEST_TASKS
-        ):
+        own = {loop: stage.run_bytes(it.loop) for loop, it in follows.items()}
+        slices = prod(_slices(loop, run, short_run) for loop, run in own.items())
+        narrows = len(follows) < len(halos)
+        if narrows and weights[stage] * _SLIGHT <= root.points:
             continue
+        if (narrows or stage.points > largest) and stage.points * _SLIGHT > largest and slices < FEWEST_TASKS:
+            continue
+        if stage.points > largest:
+            largest, runs = stage.points, own
         members[stage] = follows
         halos = {loop: max(halos[loop], follows[loop].halo) for loop in follows}
-    return Group(root, list(members)[1:], halos)
+    return Group(root, list(members)[1:], halos, runs)
 
 
 def _weights(graph: Graph) -> dict[Stage, int]:
@@ -129,44 +141,39 @@ def _above(other: Loop, loop: Loop, terms: Mapping[Atom, int]) -> bool:
     return abs(terms.get(other.var, 0)) > abs(terms[loop.var])
 
 
+def _slices(loop: Loop, run: int, shortest: int) -> int:
+    """Into how many pieces `loop` can be cut, if each must span `shortest` bytes."""
+    return max(1, min(loop.size, loop.size * run // shortest))
+
+
 def tile_of(group: Group, hardware: Hardware) -> dict[Loop, int]:
     """The iterations that a tile takes of each loop that is cut, outermost first."""
     uses = [use for stage in group.members for use in (*stage.writes, *stage.reads)]
     total = sum({use.buffer: use.bytes for use in uses}.values())
+    long_run, snug, roomy = _RUN_LINES * hardware.line, hardware.l1 // 2, hardware.l2 // 2
+    loops, tasks = list(group.halos), 1
     tile: dict[Loop, int] = {}
-
-    def tasks() -> int:
-        return prod(-(-loop.size // size) for loop, size in tile.items())
-
-    for loop, halo in group.halos.items():
-        held = total // tasks()
-        run = _run_bytes(group, loop)
-        roomy = hardware.l2 // 2
-        if tasks() >= _ENOUGH_TASKS and held <= (roomy if halo or run < _RUN else hardware.l1 // 2):
-            if all(it.extent is not None for it in tile):
-                break
-            if halo or run < _RUN:
-                continue
-        wanted = min(loop.size * (hardware.l1 // 2) // max(held, 1), loop.size * tasks() // _ENOUGH_TASKS)
-        least = max(1, _PER_HALO * halo, _RUN // run)
-        if group.producers and loop is list(group.halos)[-1]:
-            least = max(least, _ROWS if held * _ROWS // loop.size <= roomy else 1)
-        if loop.size * tasks() < least * FEWEST_TASKS:
-            least = max(1, 2 * halo, _RUN // 8 // run, -(-loop.size * tasks() // FEWEST_TASKS))
-        size = _fitting(loop, max(wanted, least), hardware.line // run)
+    for at, loop in enumerate(loops):
+        halo, run, held = group.halos[loop], group.runs[loop], max(total // tasks, 1)
+        slides = at == len(loops) - 2 and any(stage.is_stencil for stage in group.members)
+        is_costly = bool(halo) or slides or run < long_run
+        is_sure = all(it.extent is not None for it in tile)  # a symbolic loop may turn out short
+        if tasks >= _ENOUGH_TASKS and (held <= roomy if is_costly else held <= snug and is_sure):
+            break
+        least = max(1, _PER_HALO * halo, long_run // run, _STENCIL_ROWS * slides)
+        if group.producers and at == len(loops) - 1 and held * _ROWS // loop.size <= roomy:
+            least = max(least, _ROWS)
+        others = tasks * prod(_slices(it, group.runs[it], long_run) for it in loops[at + 1 :])
+        if loop.size * others < least * FEWEST_TASKS:
+            least = max(1, 2 * halo, long_run // _SHORT_RUN // run, -(-loop.size * others // FEWEST_TASKS))
+        size = max(least, min(loop.size * snug // held, loop.size * tasks // _ENOUGH_TASKS))
+        size = _fitting(
+            loop, size, _STENCIL_ROWS if slides and size >= _STENCIL_ROWS else hardware.line // run
+        )
         if size < loop.size or loop.extent is None:
             tile[loop] = size
+            tasks *= -(-loop.size // size)
     return tile
-
-
-def _run_bytes(group: Group, loop: Loop) -> int:
-    """The adjacent bytes that one iteration of `loop` touches, in the main stream where they are fewest."""
-    largest = max(group.members, key=lambda stage: stage.points)
-    streams = [use for use in (group.root.write, *group.root.reads) if use.bytes * 2 >= largest.write.bytes]
-    if group.root.reducing:
-        streams = [group.root.main_read or group.root.write]
-    strides = (abs(use.stride(loop) or 0) * use.buffer.dtype.bytes for use in streams or [group.root.write])
-    return min(filter(None, strides), default=_RUN)
 
 
 def _fitting(loop: Loop, size: int, unit: int) -> int:

@@ -17,7 +17,7 @@ from tirc.passes.auto.stages import Loop, Stage, Use
 from tirc.schedule.inline import compute_inline
 
 #: What storing a value and loading it again costs, in simple operations.
-_ROUND_TRIP: Final = 4
+_ROUND_TRIP: Final = 6
 #: No statement grows past this many nodes.
 _MAX_NODES: Final = 4000
 #: The back end computes about this many rows of a stencil together, and what they share once.

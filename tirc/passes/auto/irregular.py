@@ -8,8 +8,8 @@ from tirc.analysis.claims import judge
 from tirc.ir import For, LoopKind, Stmt
 from tirc.ir.walk import has_effects, statements
 from tirc.passes.auto.graph import Graph
-from tirc.passes.auto.stages import guess
-from tirc.passes.auto.tiling import PLENTY, WORTH_TILES
+from tirc.passes.auto.stages import TYPICAL_SIZE
+from tirc.passes.auto.tiling import PLENTY
 from tirc.schedule.marks import parallel
 from tirc.schedule.state import LoopRef
 
@@ -23,9 +23,10 @@ def share_out(graph: Graph, nest: Stmt) -> None:
     for access in accesses.inside(nest):
         times = 1
         for loop in access.loops:
-            times *= max(1, guess(access.facts.index(loop.stop) - access.facts.index(loop.start)))
+            count = access.facts.index(loop.stop) - access.facts.index(loop.start)
+            times *= max(1, count.value or min(access.facts.upper(count), TYPICAL_SIZE))
         work += times
-    tasks, body = 1, (nest,) if work >= WORTH_TILES else nest.body[:0]
+    tasks, body = 1, (nest,) if work >= graph.hardware.small_work else nest.body[:0]
     while tasks < PLENTY and len(body) == 1 and isinstance(loop := body[0], For):
         facts = accesses.loop_sites[loop.var].facts
         count = facts.index(loop.stop) - facts.index(loop.start)

@@ -7,9 +7,11 @@ from tirc.ir.walk import statements
 from tirc.passes.auto.contractions import is_contraction, schedule_contraction
 from tirc.passes.auto.digits import split_digits
 from tirc.passes.auto.graph import Graph, blocks_in
+from tirc.passes.auto.groups import alone, group_of
 from tirc.passes.auto.inlining import inline_stages
 from tirc.passes.auto.irregular import share_out
-from tirc.passes.auto.tiling import schedule_root
+from tirc.passes.auto.stages import Stage
+from tirc.passes.auto.tiling import schedule_group
 from tirc.passes.auto.totals import split_total
 from tirc.passes.base import Context
 from tirc.passes.check_bounds import CheckBounds
@@ -46,9 +48,17 @@ def _schedule(graph: Graph) -> None:
             with graph.attempt(settle=True):
                 schedule_contraction(graph, stage)
     for stage in graph.stages:
-        split_total(graph, split_digits(graph, stage))
+        split_digits(graph, stage)
     for nest in graph.irregular:
         share_out(graph, nest)
     for ref in [stage.ref for stage in graph.stages][::-1]:
         if stage := graph.stage(ref):
-            schedule_root(graph, stage)
+            _schedule_root(graph, stage)
+
+
+def _schedule_root(graph: Graph, root: Stage) -> None:
+    parts = split_total(graph, root)
+    if parts is not None and (merge := graph.stage(root.ref)):
+        schedule_group(graph, alone(merge))
+    root = (parts and graph.stage(parts)) or root
+    schedule_group(graph, group_of(graph, root) if graph.may_fuse else alone(root))

@@ -134,6 +134,12 @@ class Stage:
         """Roughly the scalar instructions of the whole stage."""
         return self.points * (self.operations + len(self.reads) + 1)
 
+    def run_bytes(self, loop: Loop) -> int:
+        """How far apart the iterations of `loop` lie, in the stream where they are nearest."""
+        streams = [use for use in (self.main_read, None if self.reducing else self.write) if use is not None]
+        strides = (abs(use.stride(loop) or 0) * use.buffer.dtype.bytes for use in streams or self.writes)
+        return min(filter(None, strides), default=max(self.write.bytes, 1))
+
     def reads_of(self, buffer: Buffer) -> list[Use]:
         return [use for use in self.reads if use.buffer is buffer]
 
@@ -168,10 +174,18 @@ class Stage:
         if read is None or not self.spatial or not 1 < points <= _MAX_WINDOW:
             return False
         slides = any(
-            any(a.var in index.vars for a in self.spatial) and any(b.var in index.vars for b in self.reducing)
+            any(0 < abs(index.terms.get(it.var, 0)) <= _DENSE_STRIDE for it in self.spatial)
+            and any(it.var in index.vars for it in self.reducing)
             for index in read.indices
         )
         return slides or (points <= _SHORT and self.is_streaming)
+
+    @property
+    def is_stencil(self) -> bool:
+        """Whether neighbouring results read some of the same elements."""
+        if self.reducing:
+            return self.is_window
+        return len({use.buffer for use in self.reads}) < len(self.reads)
 
     def _as_written(self) -> list[Loop]:
         strides = {loop: self.write.stride(loop) for loop in self.spatial}

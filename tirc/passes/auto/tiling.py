@@ -15,15 +15,13 @@ from typing import Final
 
 from tirc.ir import MASKED_EDGES
 from tirc.passes.auto.graph import Graph
-from tirc.passes.auto.groups import Group, alone, group_of, tile_of
+from tirc.passes.auto.groups import Group, alone, tile_of
 from tirc.passes.auto.stages import Loop, Stage
 from tirc.schedule.loops import split
 from tirc.schedule.marks import annotate, parallel
 from tirc.schedule.reorder import reorder
 from tirc.schedule.state import LoopRef
 
-#: Less work than this stays on one thread, and in its caches without any tiles.
-WORTH_TILES: Final = 1 << 17
 #: With this many parallel iterations, the loops further in stay serial.
 PLENTY: Final = 64
 #: The side of a tile that is read along one loop and written along another, in cache lines.
@@ -31,10 +29,9 @@ _SQUARE_LINES: Final = 4
 _STRIP_LINES: Final = 4
 
 
-def schedule_root(graph: Graph, root: Stage) -> None:
-    """Schedules `root`, and the producers that belong in its tiles."""
-    group = group_of(graph, root) if graph.may_fuse else alone(root)
-    if group.work < WORTH_TILES and all(loop.extent is not None for loop in root.loops):
+def schedule_group(graph: Graph, group: Group) -> None:
+    root = group.root
+    if group.work < graph.hardware.small_work and all(loop.extent is not None for loop in root.loops):
         group, tile = alone(root), {}
     else:
         tile = _squares(graph, group) or tile_of(group, graph.hardware)
@@ -91,9 +88,7 @@ def _mask_edges(graph: Graph, stage: Stage, inner: Sequence[LoopRef]) -> None:
     """Has the back end deal with the guards of a stencil, since it can do so a vector at a time."""
     if not stage.is_guarded or not stage.is_streaming or len(stage.block.body) > 1 + bool(stage.block.init):
         return
-    if stage.is_window or (
-        not stage.reducing and len({use.buffer for use in stage.reads}) < len(stage.reads)
-    ):
+    if stage.is_stencil:
         rows = inner[: len(inner) - len(stage.reducing)][-2:]
         if rows:
             annotate(graph.sch, rows[0], MASKED_EDGES, 1)
@@ -109,7 +104,11 @@ def _squares(graph: Graph, group: Group) -> dict[Loop, int] | None:
     line = graph.hardware.line // read.buffer.dtype.bytes
     if across is None or abs(read.stride(along) or 0) < line:
         return None
-    sizes = {across: line * _STRIP_LINES, along: line * _SQUARE_LINES}
+    area = line * _STRIP_LINES * line * _SQUARE_LINES
+    if across.size * along.size <= area:
+        return None
+    length = min(along.size, max(line * _SQUARE_LINES, area // across.size // line * line))
+    sizes = {across: max(area // length // line, 1) * line, along: length}
     tile = {loop: sizes.get(loop, 1) for loop in group.halos}
     tile = {loop: size for loop, size in tile.items() if loop.extent is None or size < loop.extent}
     return tile if prod(loop.size for loop in tile) > 1 else None

@@ -11,8 +11,9 @@ from typing import Final
 from tirc.analysis.reduction import update_of
 from tirc.passes.auto.graph import Graph
 from tirc.passes.auto.stages import Stage
-from tirc.passes.auto.tiling import WORTH_TILES
+from tirc.passes.hardware import Hardware
 from tirc.schedule.loops import split
+from tirc.schedule.state import BlockRef
 
 _PARTS: Final = 32
 #: A part is at least this many times as large as its results.
@@ -24,13 +25,14 @@ _FEW_RESULTS: Final = 8
 _SYMBOLIC_RUN: Final = 16384
 
 
-def split_total(graph: Graph, stage: Stage) -> None:
-    if not stage.reducing or stage.is_window or not _needs_parts(stage):
-        return
+def split_total(graph: Graph, stage: Stage) -> BlockRef | None:
+    """The block of the partial results, if `stage` gets one and becomes their merge."""
+    if not stage.reducing or stage.is_window or not _needs_parts(stage, graph.hardware):
+        return None
     # An argmax has no such update. Splitting one could change which NaN it finds.
     update = update_of(stage.stores[0]) if len(stage.stores) == 1 else None
     if update is None or (not update.is_exact and update.held.dtype.bits < 32):
-        return
+        return None
     from tirc.schedule.rfactor import rfactor
 
     reducing = [loop for loop in stage.by_layout() if loop.reduces]
@@ -42,13 +44,14 @@ def split_total(graph: Graph, stage: Stage) -> None:
         size = max(-(-loop.extent // _PARTS), -(-_LEAST_DEPTH // depth))
         size = size if size < 256 else -(-size // 64) * 64
         if size * 2 > loop.extent:
-            return
+            return None
     with graph.attempt():
-        rfactor(graph.sch, split(graph.sch, loop.ref, [None, size])[0] if size > 1 else loop.ref, 0)
+        return rfactor(graph.sch, split(graph.sch, loop.ref, [None, size])[0] if size > 1 else loop.ref, 0)
+    return None
 
 
-def _needs_parts(stage: Stage) -> bool:
-    if stage.work < WORTH_TILES and all(loop.extent is not None for loop in stage.loops):
+def _needs_parts(stage: Stage, hardware: Hardware) -> bool:
+    if stage.work < hardware.small_work and all(loop.extent is not None for loop in stage.loops):
         return False
     order = stage.by_layout()
     first = next(at for at, loop in enumerate(order) if loop.reduces)

@@ -19,6 +19,7 @@ from tirc.backend.llvm.prepare.nest import Axis, Nest, nest_of
 from tirc.backend.llvm.prepare.rows import by_rows
 from tirc.backend.llvm.prepare.sharing import rows_together
 from tirc.backend.llvm.prepare.transposes import transposed_reads
+from tirc.backend.llvm.prepare.tuples import separated
 from tirc.backend.llvm.prepare.windows import is_window
 from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.unit import Options, Overlaps, is_parallel
@@ -82,7 +83,7 @@ class _Finder:
 
     def parts(self, body: Body, facts: Facts) -> list[_Found]:
         parts: list[_Found] = []
-        for stmt in body:
+        for stmt in (part for whole in body for part in self._separated(whole)):
             found = self._statement(stmt, facts)
             first = parts[-1].nest if parts else None
             if first and found.nest and found.nest.reducing and (both := found.nest.after(first)):
@@ -90,6 +91,9 @@ class _Finder:
             parts.append(found)
             facts = facts_after(facts, stmt)
         return parts
+
+    def _separated(self, stmt: Stmt) -> Body:
+        return (isinstance(stmt, For) and separated(stmt, self._overlap)) or (stmt,)
 
     def _statement(self, stmt: Stmt, facts: Facts) -> _Found:
         if isinstance(stmt, Store):

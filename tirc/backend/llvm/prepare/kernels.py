@@ -74,7 +74,7 @@ def _copy(nest: Nest, options: Options) -> Body:
 
 
 def _tiled(nest: Nest, tile: Tile, options: Options) -> Body:
-    """What whole tiles leave of a reducing axis is a nest of its own, unless a mask can take it."""
+    """What whole tiles leave of a reducing axis is a nest of its own, unless it is masked."""
     masks = tile.vector.limit is not None and narrow_factors(nest, options) is None
     cut = tuple(axis for axis in nest.reducing if axis != tile.vector or not masks)
     nest, rests = whole_tiles(nest, cut, tile.shape)

@@ -49,9 +49,9 @@ def rows_together(nest: Nest, axis: Axis, count: int | None = None) -> int:
         return len(numbers)
 
     costs = [0, count_with(0)]  # of so many rows
-    while (
-        len(costs) <= min(_MOST_ROWS, axis.extent) and (more := count_with(len(costs) - 1)) <= _MAX_OPERATIONS
-    ):
+    for row in range(1, min(_MOST_ROWS, axis.extent)):
+        if (more := count_with(row)) > _MAX_OPERATIONS:
+            break
         costs.append(more)
     total = count or axis.extent
 
