@@ -29,6 +29,7 @@ def checks(module):
             "A: n, B: n",
             "for o, i in T.grid((n + 3) // 4, 4):\n    if o * 4 + i < n:\n        B[o * 4 + i] = A[o * 4 + i]",
         ),
+        ("A: n, B: m", "for i in range(n):\n    A[i] = B[i % m]"),
         ("A: nxn", "for i in range(n):\n    for j in range(i):\n        A[j + 1, i - j] = 0"),
     ],
 )

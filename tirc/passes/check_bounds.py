@@ -19,8 +19,24 @@ from tirc.arith import Facts, Junction, Test, to_condition
 from tirc.arith.algebra import evaluate
 from tirc.arith.simplify import simplify_value
 from tirc.errors import TircError, note
-from tirc.ir import Assert, Body, Call, Callee, Expr, If, Jump, PrimFunc, Ramp, Stmt, Var, While
-from tirc.ir.build import TRUE, all_of, any_of, lane_of, negate
+from tirc.ir import (
+    Assert,
+    Binary,
+    Body,
+    Call,
+    Callee,
+    Const,
+    Expr,
+    If,
+    Jump,
+    PrimFunc,
+    Ramp,
+    Stmt,
+    Var,
+    While,
+)
+from tirc.ir.build import TRUE, all_of, any_of, binary, lane_of, negate
+from tirc.ir.expr import DIVISIONS
 from tirc.ir.rewrite import keep, update, with_bodies
 from tirc.ir.walk import subexprs
 from tirc.ir.wmma import wmma_call
@@ -47,7 +63,7 @@ class CheckBounds(Pass):
                 )
         checks: dict[int, dict[Expr, Assert]] = {}
         distinct = {
-            (it.facts, it.site.order, it.buffer, it.indices): it 
+            (it.facts, it.site.order, it.buffer, it.indices): it
             for it in accesses.all[::-1]
             if it.definite or (it.described and wmma_call(it.site.stmt))
         }
@@ -68,6 +84,8 @@ class CheckBounds(Pass):
 
 def _proved(access: Access, limit: Limit, condition: Expr) -> bool:
     facts = access.facts
+    if isinstance(at := limit.value, Binary) and at.op in DIVISIONS and not isinstance(at.b, Const):
+        facts = facts.assume(binary("!=", at.b, 0), asserted=True)  # or the access is never made
     verdict = check(facts, facts.formula(condition))
     if isinstance(verdict, bool):
         return verdict
