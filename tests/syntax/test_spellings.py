@@ -425,3 +425,17 @@ def test_spans_cover_what_was_written():
     assert store.span.text == "A[i] = (y + 1) * A[i + 1]"
     assert [part.span.text for part in store.value.args] == ["(y + 1)", "A[i + 1]"]
     assert (store.value.b.span.line, store.value.b.span.column) == (4, 26)
+
+
+def test_a_buffer_in_an_annotation_is_kept_as_its_name():
+    text = 'with T.sblock("b"):\n  T.sblock_attr({"layout_free_placeholders": [B]})\n  A[0] = y'
+    module = parse(program(text))
+    assert '{"layout_free_placeholders": ["B"]}' in str(module)
+    assert equal(parse(str(module)), module)
+
+
+def test_the_buffer_type_that_older_releases_printed_is_ignored():
+    plain, typed = (
+        parse(program(f"C = T.Buffer((4,), data=A.data{more})")) for more in ("", ', type="auto"')
+    )
+    assert equal(plain, typed)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Final
 
-from tirc.ir.expr import BufferUse, Const
+from tirc.ir.expr import Buffer, BufferUse, Const
 from tirc.ir.stmt import Attrs, AttrValue
 from tirc.ir.walk import subexprs, variables
 from tirc.syntax import spellings
@@ -45,6 +45,8 @@ def read_value(cx: ExprReader, node: Node) -> AttrValue:
         return _target(cx, Arguments(cx, node, "target host?"))
     if (number := cx.number(node)) is not None:
         return number
+    if isinstance(cx.meaning(node), Buffer):
+        return node.text  # as in `layout_free_placeholders`: a hint must not keep a buffer alive
     value = cx.expr(node)
     if isinstance(value, Const) and value.dtype.is_bool:
         return bool(value.value)

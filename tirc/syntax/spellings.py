@@ -90,6 +90,7 @@ KEYWORDS: Final = {
     **dict.fromkeys(("extents",), "shape"),
     **dict.fromkeys(("storage_scope",), "scope"),
     **dict.fromkeys(("data_alignment",), "align"),
+    **dict.fromkeys(("type",), "buffer_type"),
     **dict.fromkeys(("begin", "min_val"), "start"),
     **dict.fromkeys(("end", "max_val"), "stop"),
     **dict.fromkeys(("name_hint", "func_name"), "name"),
