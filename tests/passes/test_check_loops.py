@@ -115,3 +115,11 @@ def test_scratch_whose_last_value_is_used_runs_in_order():
     body = 'S = T.alloc_buffer((1,), "int32")\nfor i in T.parallel(8):\n    S[0] = A[i]\n    B[i] = S[0]\nA[0] = S[0]'
     module = transform(kernel("A: 8, B: 8", body), *checking(), given={"A": np.arange(8, dtype="int32")})
     assert "T.parallel" not in str(module)
+
+
+def test_unrolled_code_with_lets_between_its_stores_stays_parallel():
+    rounds = [
+        f"    c{n} = i % 2 * 2 + i // 2 * 8 + {n % 2}\n    A[c{n}] += A[c{n} + 4]\n" for n in range(150)
+    ]
+    text, remarks = checked("A: 16", "for i in T.parallel(4):\n" + "".join(rounds))
+    assert "T.parallel" in text and not remarks

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Final, NamedTuple
 
 from tirc.analysis.access import WORLD, Access, Accesses
@@ -115,12 +115,14 @@ def suspects(accesses: Accesses, loop: For, group: Sequence[Access]) -> Iterator
             separates(a, b, loop.var, outside) for a in merged for b in merged
         ):
             return
-    settled: dict[object, bool] = {}
+    kinds: dict[Hashable, int] = {}
+    numbers = [kinds.setdefault(touch.key, len(kinds)) for _, touch in pairs]
+    settled: dict[tuple[int, int], bool] = {}
     for position, (a, left) in enumerate(pairs):
         if a.writes:
             for other, (b, right) in enumerate(pairs):
                 if not b.writes or other >= position:
-                    key = id(left.facts), left.indices, id(right.facts), right.indices
+                    key = numbers[position], numbers[other]
                     if key not in settled:
                         settled[key] = len(settled) < _MAX_PAIRS and separates(left, right, loop.var, outside)
                     if not settled[key]:
@@ -140,8 +142,13 @@ def carried_by(
         return precedes(first, second, [(loop.var, loop.step)], tie=False)
 
     unproved: list[Dependence] = []
-    for asked, (a, b) in enumerate(pair for pair in suspects(accesses, loop, group) if not excused(*pair)):
-        if len(unproved) > 8 or asked > _MAX_PAIRS // 20:
+    asked: set[Hashable] = set()
+    for a, b in suspects(accesses, loop, group):
+        key = tuple((it.place, it.facts.points, it.indices, it.certain) for it in (a, b))
+        if key in asked or excused(a, b):
+            continue
+        asked.add(key)
+        if len(unproved) > 8 or len(asked) > _MAX_PAIRS // 20:
             return unproved[0] if unproved else Dependence(a, b)
         for first, second in ((a, b),) if a is b else ((a, b), (b, a)):
             if (found := find_dependence(first, second, outside, earlier)) is not None:

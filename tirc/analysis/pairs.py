@@ -7,7 +7,7 @@ and fused loops without isl. `meeting` states the question exactly.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from math import gcd
 from typing import NamedTuple
 
@@ -24,6 +24,11 @@ class Touch(NamedTuple):
 
     facts: Facts
     indices: tuple[Linear, ...]
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for touches of the same elements in the same iterations, which unrolled code repeats."""
+        return self.facts.points, self.indices
 
 
 def align(accesses: Sequence[Access]) -> list[Touch]:
@@ -87,12 +92,13 @@ def symbolic_radices(touches: list[Touch], dimension: int) -> list[Linear]:
 
 def merge_offsets(touches: Sequence[Touch]) -> list[Touch]:
     """Fewer touches that cover `touches`: those that differ only by constants become one."""
-    groups: dict[tuple[Facts, tuple[Linear, ...]], list[Touch]] = {}
+    groups: dict[tuple[Hashable, tuple[Linear, ...]], list[Touch]] = {}
     for touch in touches:
-        groups.setdefault((touch.facts, tuple(at - at.constant for at in touch.indices)), []).append(touch)
+        key = touch.facts.points, tuple(at - at.constant for at in touch.indices)
+        groups.setdefault(key, []).append(touch)
     merged = []
-    for (facts, moving), group in groups.items():
-        indices = []
+    for (_, moving), group in groups.items():
+        facts, indices = group[0].facts, []
         for dimension, index in enumerate(moving):
             offsets = sorted({touch.indices[dimension].constant for touch in group})
             if step := gcd(*(offset - offsets[0] for offset in offsets)):

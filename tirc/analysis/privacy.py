@@ -6,7 +6,7 @@ iteration has written the element before.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from tirc.analysis.access import Access, Accesses
 from tirc.analysis.dependence import Dependence, common_loops, in_order, runs_first, suspects
@@ -26,13 +26,21 @@ def plainly_covered(accesses: Accesses, loop: For, group: Sequence[Access]) -> b
     """Whether ranges show that each read lies in a box which the same iteration has filled."""
     if loop.var in accesses.synchronized:
         return False
-    pairs = list(zip(group, align(group), strict=True))
+    pairs = _distinct(group)
     entry = accesses.loop_sites[loop.var].facts
     writes = [(access, touch) for access, touch in pairs if _surely_writes(access, entry)]
     return all(
         access.writes or any(_covers(accesses, write, filled, access, touch) for write, filled in writes)
         for access, touch in pairs
     )
+
+
+def _distinct(group: Sequence[Access]) -> list[tuple[Access, Touch]]:
+    """Of like accesses only the first: that write covers the most, and that read has the least cover."""
+    firsts: dict[Hashable, tuple[Access, Touch]] = {}
+    for access, touch in zip(group, align(group), strict=True):
+        firsts.setdefault((touch.key, access.writes, access.certain, access.loops), (access, touch))
+    return list(firsts.values())
 
 
 def _surely_writes(access: Access, entry: Facts) -> bool:
@@ -103,14 +111,14 @@ def carried_value(
     site = accesses.loop_sites[loop.var]
     around = (*site.loops[depth:], loop)
     outside = accesses.loop_sites[around[0].var].facts.scope
-    pairs = list(zip(group, align(group), strict=True))
+    pairs = _distinct(group)
     covering = (
         []
         if loop.var in accesses.synchronized
         else [pair for pair in pairs if _surely_writes(pair[0], site.facts)]
     )
     unproved = None
-    conclusive = len(covering) == sum(access.writes for access in group)
+    conclusive = len(covering) == sum(access.writes for access, _ in pairs)
     for read, touch in pairs:
         if read.writes or any(_covers(accesses, write, filled, read, touch) for write, filled in covering):
             continue

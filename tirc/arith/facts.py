@@ -100,7 +100,8 @@ class Facts(Algebra):
         form = facts.index(value)
         if expand and not form.volatile and form.size < _LARGE:
             new = facts._copy()
-            new._values = {**self._values, var: form}
+            new._keep_answers(facts)
+            new._values, new._digits = {**self._values, var: form}, facts._digits
             if var.dtype.is_bool:
                 new._conditions = {**self._conditions, var: facts.formula(value)}
         else:

@@ -22,7 +22,7 @@ class Compound:
     __slots__ = ("_hash", "_key", "size", "vars", "volatile")
 
     def __init__(self, key: object, parts: Iterable[Linear]) -> None:
-        self._key: Final = type(self), key
+        self._key = type(self), key
         self._hash: Final = hash(self._key)
         self.vars, self.volatile, self.size = _NO_VARS, False, 1
         for part in parts:
@@ -34,7 +34,12 @@ class Compound:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Compound) and self._key == other._key)
+        if not isinstance(other, Compound) or self._hash != other._hash:
+            return False
+        if self._key is not other._key and self._key == other._key:
+            # With one key between them, large equal atoms are compared in depth only once.
+            self._key = other._key = min(self._key, other._key, key=id)
+        return self._key is other._key
 
 
 Atom: TypeAlias = Var | Compound

@@ -6,7 +6,7 @@ search that subtracts known inequalities and replaces variables by their symboli
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from itertools import filterfalse
 from math import gcd
 from typing import Final, NamedTuple, Self
@@ -69,12 +69,26 @@ class Ranges:
         self._related: frozenset[Var] = frozenset()  # in an inequality, or with a symbolic bound
         self._limits: dict[Atom, Interval] = {}
         self._intervals: dict[Atom, Interval] = {}
+        self._searched: dict[tuple[Linear, int], int] = {}
+        self._unfinished = 0  # intervals that are being worked out
 
     def _copy(self) -> Self:
         new = object.__new__(type(self))
         new.__dict__.update(self.__dict__)
-        new._intervals = {}
+        new._intervals, new._searched = {}, {}
         return new
+
+    def _keep_answers(self, old: Self, but: Var | None = None) -> None:
+        """Takes over what `old` has worked out. It knows the same, `but` for one variable."""
+        if but is None:
+            self._intervals, self._searched = old._intervals, old._searched
+        else:
+            self._intervals = {atom: it for atom, it in old._intervals.items() if but not in vars_of(atom)}
+
+    @property
+    def points(self) -> Hashable:
+        """Equal for two places that are reached with the same values, such as either side of a let."""
+        return tuple(self.domains.items()), self.guards, self.asserted, self.doubts
 
     # Learning
 
@@ -92,6 +106,8 @@ class Ranges:
         if (room := high - low).terms:
             new._learn(room)
             new._resolve_alternatives()
+        elif var not in self._limits and var not in self._related:
+            new._keep_answers(self, but=var)
         return new
 
     def given(self, formula: Formula, *, asserted: bool = False) -> Self:
@@ -162,7 +178,7 @@ class Ranges:
                 self._learn(
                     dividend - divisor * low if coefficient > 0 else divisor * (high + 1) - dividend - 1
                 )
-        self._intervals = {}
+        self._intervals, self._searched = {}, {}
 
     # Asking
 
@@ -176,7 +192,9 @@ class Ranges:
         if atom not in self._intervals:
             # The search for the atom's interval may come back to the atom, through an inequality.
             self._intervals[atom] = least, most = self._limits.get(atom, (-_HUGE, _HUGE))
+            self._unfinished += 1
             low, high = self._compound_interval(atom)
+            self._unfinished -= 1
             self._intervals[atom] = max(low, least), min(high, most)
         return self._intervals[atom]
 
@@ -207,7 +225,11 @@ class Ranges:
         best = self._plain_lower(form)
         if best >= goal or self._is_independent(form):
             return best
-        return self._search(form, goal, self._inequalities, iter(range(_SEARCH_STEPS)))
+        if (found := self._searched.get((form, goal))) is None:
+            found = self._search(form, goal, self._inequalities, iter(range(_SEARCH_STEPS)))
+            if not self._unfinished:
+                self._searched[form, goal] = found
+        return found
 
     def upper(self, form: Linear) -> int:
         return -self.lower(-form)
@@ -249,6 +271,8 @@ class Ranges:
 
     def _is_independent(self, form: Linear) -> bool:
         """Whether intervals already say all that is known about `form`, as they do in most nests."""
+        if len(form.terms) == 1 and isinstance(atom := next(iter(form.terms)), Extreme | Choice | Opaque):
+            return all(len(known.terms) == 1 or atom not in known.terms for known in self._inequalities)
         return all(isinstance(atom, Var) and atom not in self._related for atom in form.terms)
 
     def _search(self, form: Linear, goal: int, known: tuple[Linear, ...], steps: Iterator[int]) -> int:
