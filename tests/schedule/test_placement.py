@@ -198,8 +198,16 @@ class TestReverseComputeAt:
         assert extents(after, "c") == [2, 4]
         assert find(after, "c").stmt.where is None
 
+    @pytest.mark.parametrize(
+        "loop", ["k", "sch.split(k, [None, 4])[0]", "sch.split(k, [None, 4])[1]", "sch.fuse(i, k)"]
+    )
+    def test_inside_a_reduce_loop_it_waits_for_the_last_term(self, loop):
+        after = scheduled(self.MATMUL, f'i, k = sch.get_loops("p")\nsch.reverse_compute_at("c", {loop})')
+        assert executions(after, "c") == 8
+
     def test_incomplete_reduction(self):
-        message = refusal(self.MATMUL, 'sch.reverse_compute_at("c", sch.get_loops("p")[1])')
+        steps = 'ko, ki = sch.split(sch.get_loops("p")[1], [None, 4])\nsch.reorder(ki, ko)\n'
+        message = refusal(self.MATMUL, steps + 'sch.reverse_compute_at("c", ko)')
         assert "before that is complete" in message and "t[0]" in message
 
     @pytest.mark.parametrize(

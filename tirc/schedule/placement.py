@@ -22,10 +22,10 @@ from tirc.analysis.footprint import extreme, footprint, is_plain
 from tirc.analysis.image import covers, image
 from tirc.analysis.pairs import Touch, align
 from tirc.analysis.scope import facts_inside
-from tirc.arith import Facts, Formula, Linear, Test
+from tirc.arith import ZERO, Facts, Formula, Linear, Test
 from tirc.arith.linear import junction
 from tirc.errors import Diagnostic, TircError, note
-from tirc.ir import Buffer, For, Stmt, Var, While
+from tirc.ir import Block, Buffer, For, Stmt, Var, While
 from tirc.schedule.elements import Inverse
 from tirc.schedule.inline import compute_inline
 from tirc.schedule.instances import inside
@@ -247,6 +247,8 @@ class _Supply:
         self, move: _Placement, write: Access, reads: list[Access], end: Literal["min", "max"]
     ) -> None:
         old, self._move = move.old, move
+        #: Only the instances of `write` in which these are all zero count.
+        self.remaining: list[Linear] = []
         self._written, *touches = align((write, *reads))
         # The axes that the elements decide stay, and all else that runs is taken at its end.
         stay = {var for var, is_free in zip(old.variables, old.free, strict=True) if is_free}
@@ -272,9 +274,21 @@ class _Supply:
     def wanted(self, instance: Touch) -> Formula:
         move = self._move
         axes = dict(zip(move.old.variables, instance.indices, strict=True))
-        element = Touch(instance.facts, tuple(put(it, axes, instance.facts) for it in self.element))
-        formula = image(self._written, element, move.facts.scope)
+        element = [put(it, axes, instance.facts) for it in self.element]
+        formula = image(
+            Touch(self._written.facts, (*self._written.indices, *self.remaining)),
+            Touch(instance.facts, (*element, *[ZERO] * len(self.remaining))),
+            move.facts.scope,
+        )
         return True if formula is None else formula
+
+
+def _remaining_terms(write: Access, move: _Placement) -> list[Linear]:
+    """How far each reduce axis of `write` is from its last value, for those that the loops around move."""
+    around, facts = move.facts.scope - move.fixed, write.facts
+    axes = (axis for stmt in write.site.path if isinstance(stmt, Block) for axis in stmt.axes)
+    distances = (facts.index(it.stop) - 1 - facts.index(it.var) for it in axes if it.kind == "reduce")
+    return [distance for distance in distances if not around.isdisjoint(distance.vars)]
 
 
 def _supplies(move: _Placement) -> Iterator[_Supply]:
@@ -288,3 +302,6 @@ def _supplies(move: _Placement) -> Iterator[_Supply]:
                 if (key := (write.storage, supply.element, *supply.combs)) not in seen:
                     seen.add(key)
                     yield supply
+                    if remaining := _remaining_terms(write, move):
+                        supply.remaining = remaining  # a reduction is complete only in its last iteration
+                        yield supply
