@@ -5,7 +5,7 @@ import random
 from tirc.passes.auto import AutoSchedule
 from tirc.passes.base import Context
 from tirc.passes.hardware import Hardware
-from tirc.schedule.trace import trace_text
+from tirc.schedule.script.trace import trace_text
 from tirc.syntax import parse
 
 #: Caches so small that programs which the interpreter runs quickly still get tiles and threads.

@@ -8,7 +8,7 @@ from tests.auto.pipelines import auto, random_pipeline
 from tests.backend.test_llvm_nests import TARGETS
 from tests.support import arguments, assert_equal_arrays, assert_round_trips, interpret
 from tirc.ir.equal import equal
-from tirc.schedule.replay import replay
+from tirc.schedule.script.replay import replay
 from tirc.schedule.state import Schedule
 
 

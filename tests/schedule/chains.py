@@ -4,11 +4,11 @@ import random
 
 from tirc.errors import TircError
 from tirc.ir import Block, For
-from tirc.schedule.inline import compute_inline, reverse_compute_inline
-from tirc.schedule.loops import fuse, split
-from tirc.schedule.placement import compute_at, reverse_compute_at
-from tirc.schedule.reorder import reorder
-from tirc.schedule.rolling import rolling_buffer
+from tirc.schedule.loops.counting import fuse, split
+from tirc.schedule.loops.reorder import reorder
+from tirc.schedule.placement.compute_at import compute_at, reverse_compute_at
+from tirc.schedule.placement.inline import compute_inline, reverse_compute_inline
+from tirc.schedule.placement.rolling import rolling_buffer
 from tirc.schedule.state import BlockRef, LoopRef
 from tirc.schedule.tree import cursors, only
 

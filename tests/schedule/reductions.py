@@ -4,7 +4,7 @@ import random
 
 from tests.support import assert_round_trips, assert_same_meaning, interpret
 from tirc.errors import TircError
-from tirc.schedule.replay import replay
+from tirc.schedule.script.replay import replay
 from tirc.schedule.state import Schedule
 from tirc.syntax import parse
 

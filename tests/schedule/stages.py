@@ -7,7 +7,7 @@ from tirc.ir import Block, For
 from tirc.passes.base import Context
 from tirc.passes.cache import CacheRead, CacheWrite
 from tirc.schedule.buffers import listed
-from tirc.schedule.replay import replay
+from tirc.schedule.script.replay import replay
 from tirc.schedule.state import Schedule
 from tirc.schedule.tree import cursors, only
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import as_module, assert_round_trips, assert_same_meaning
 from tirc.errors import TircError
-from tirc.schedule.replay import replay
+from tirc.schedule.script.replay import replay
 from tirc.schedule.state import Schedule
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import tirc
 from tests.schedule.support import refusal, scheduled
-from tirc.schedule.replay import replay
+from tirc.schedule.script.replay import replay
 from tirc.schedule.state import Schedule
 
 

@@ -10,9 +10,9 @@ from tirc.errors import TircError
 from tirc.ir import Block, For, Store
 from tirc.ir.equal import equal
 from tirc.ir.walk import statements
-from tirc.schedule.replay import replay
+from tirc.schedule.script.replay import replay
+from tirc.schedule.script.trace import trace_text
 from tirc.schedule.state import Schedule
-from tirc.schedule.trace import trace_text
 from tirc.schedule.tree import cursors, only
 
 RANGES = ["6", "6", "6", "5", "1, 6", "0, 6, 2", "5, -1, -1", "1", "0", "n"]

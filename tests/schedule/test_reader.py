@@ -6,11 +6,11 @@ import tirc
 from tests.schedule.support import refusal, scheduled
 from tirc.ir import INT32, INT64, Var
 from tirc.ir.equal import equal
-from tirc.schedule.loops import split
-from tirc.schedule.replay import Script, replay
+from tirc.schedule.loops.counting import split
+from tirc.schedule.script.replay import Script, replay
+from tirc.schedule.script.trace import trace_text
 from tirc.schedule.state import LoopRef, Schedule
 from tirc.schedule.steps import STEPS, find_step
-from tirc.schedule.trace import trace_text
 from tirc.syntax import as_source
 from tirc.syntax.tree import parse_tree
 

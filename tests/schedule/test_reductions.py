@@ -8,7 +8,7 @@ import pytest
 from tests.schedule.reductions import accepts, random_reduction
 from tests.schedule.support import refusal, scheduled
 from tests.support import interpret
-from tirc.schedule.replay import replay
+from tirc.schedule.script.replay import replay
 from tirc.schedule.state import Schedule
 from tirc.syntax import parse
 

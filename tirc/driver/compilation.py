@@ -79,7 +79,7 @@ class Compilation:
 
     def schedule_text(self) -> str:
         """The steps taken so far, by the user's schedule and by passes, as a `.sched` file."""
-        from tirc.schedule.trace import trace_text
+        from tirc.schedule.script.trace import trace_text
 
         return "".join(map(trace_text, self.context.schedules))
 

@@ -12,7 +12,7 @@ from tirc.driver.options import OptionError, Options
 from tirc.errors import Span, TircError, note
 from tirc.ir import Module
 from tirc.passes.base import Context
-from tirc.schedule.replay import Script
+from tirc.schedule.script.replay import Script
 from tirc.schedule.state import Schedule
 
 

@@ -1,6 +1,6 @@
 """The policy of `cache-read` and `cache-write`: a loop for each level, and a cache no larger than its tile.
 
-The steps in `tirc.schedule.cache` decide what is legal. A level with a capacity tries each loop in turn.
+The steps in `tirc.schedule.staging.cache` decide what is legal. A level with a capacity tries each loop in turn.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from tirc.passes.rearrange import rearrange
 from tirc.passes.shrink_buffers import smallest
 from tirc.schedule.axes import with_closed_blocks
 from tirc.schedule.buffers import Mode, buffer_of
-from tirc.schedule.cache import Request, stage_read, stage_write
+from tirc.schedule.staging.cache import Request, stage_read, stage_write
 from tirc.schedule.state import LoopRef, Schedule
 from tirc.schedule.tree import only
 

@@ -11,7 +11,7 @@ from tirc.arith import Linear
 from tirc.arith.linear import Division
 from tirc.passes.auto.graph import Graph
 from tirc.passes.auto.stages import Loop, Stage
-from tirc.schedule.loops import split
+from tirc.schedule.loops.counting import split
 
 
 def split_digits(graph: Graph, stage: Stage) -> None:

@@ -14,7 +14,7 @@ from tirc.arith import Linear
 from tirc.ir.walk import size
 from tirc.passes.auto.graph import Graph
 from tirc.passes.auto.stages import Loop, Stage, Use
-from tirc.schedule.inline import compute_inline
+from tirc.schedule.placement.inline import compute_inline
 
 #: What storing a value and loading it again costs, in simple operations.
 _ROUND_TRIP: Final = 6

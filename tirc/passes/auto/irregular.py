@@ -10,7 +10,7 @@ from tirc.ir.walk import has_effects, statements
 from tirc.passes.auto.graph import Graph
 from tirc.passes.auto.stages import TYPICAL_SIZE
 from tirc.passes.auto.tiling import PLENTY
-from tirc.schedule.marks import parallel
+from tirc.schedule.loops.marks import parallel
 from tirc.schedule.state import LoopRef
 
 

@@ -22,10 +22,10 @@ from tirc.passes.auto.digits import split_digits
 from tirc.passes.auto.graph import Graph
 from tirc.passes.auto.stages import Loop, Stage
 from tirc.schedule.lookup import get_loops
-from tirc.schedule.loops import add_unit_loop, fuse, split
-from tirc.schedule.marks import parallel
-from tirc.schedule.placement import compute_at, reverse_compute_at
-from tirc.schedule.reorder import reorder
+from tirc.schedule.loops.counting import add_unit_loop, fuse, split
+from tirc.schedule.loops.marks import parallel
+from tirc.schedule.loops.reorder import reorder
+from tirc.schedule.placement.compute_at import compute_at, reverse_compute_at
 from tirc.schedule.state import BlockRef, LoopRef, Schedule
 
 #: A producer runs inside the tasks if what they repeat of it is at most this part of their work.

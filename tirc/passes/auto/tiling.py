@@ -17,9 +17,9 @@ from tirc.ir import MASKED_EDGES
 from tirc.passes.auto.graph import Graph
 from tirc.passes.auto.groups import Group, alone, tile_of
 from tirc.passes.auto.stages import Loop, Stage
-from tirc.schedule.loops import split
-from tirc.schedule.marks import annotate, parallel
-from tirc.schedule.reorder import reorder
+from tirc.schedule.loops.counting import split
+from tirc.schedule.loops.marks import annotate, parallel
+from tirc.schedule.loops.reorder import reorder
 from tirc.schedule.state import LoopRef
 
 #: With this many parallel iterations, the loops further in stay serial.
@@ -66,7 +66,7 @@ def _apply(graph: Graph, group: Group, tile: dict[Loop, int]) -> None:
 
 
 def _place(graph: Graph, producer: Stage, loop: LoopRef) -> None:
-    from tirc.schedule.placement import compute_at
+    from tirc.schedule.placement.compute_at import compute_at
 
     compute_at(graph.sch, producer.ref, loop)
     placed = [LoopRef(it.stmt.var) for it in graph.sch.block(producer.ref).loops]

@@ -12,7 +12,7 @@ from tirc.analysis.reduction import update_of
 from tirc.passes.auto.graph import Graph
 from tirc.passes.auto.stages import Stage
 from tirc.passes.hardware import Hardware
-from tirc.schedule.loops import split
+from tirc.schedule.loops.counting import split
 from tirc.schedule.state import BlockRef
 
 _PARTS: Final = 32
@@ -33,7 +33,7 @@ def split_total(graph: Graph, stage: Stage) -> BlockRef | None:
     update = update_of(stage.stores[0]) if len(stage.stores) == 1 else None
     if update is None or (not update.is_exact and update.held.dtype.bits < 32):
         return None
-    from tirc.schedule.rfactor import rfactor
+    from tirc.schedule.reductions.rfactor import rfactor
 
     reducing = [loop for loop in stage.by_layout() if loop.reduces]
     loop = next((it for it in reducing if it.size >= _FEW_RESULTS), reducing[-1])

@@ -25,14 +25,14 @@ from tirc.passes.shrink_buffers import ShrinkBuffers
 from tirc.passes.tensorize.plans import Nest, Operand, Plan, lies_in_rows, only_moves
 from tirc.schedule.buffers import listed
 from tirc.schedule.index_map import IndexMap
-from tirc.schedule.inline import compute_inline
 from tirc.schedule.intrinsics.library import Intrinsic
+from tirc.schedule.intrinsics.tensorize import description
 from tirc.schedule.intrinsics.tile import Mismatch
-from tirc.schedule.placement import compute_at, reverse_compute_at
-from tirc.schedule.reindex import reindex_cache_read, reindex_cache_write
-from tirc.schedule.relayout import transform_layout
+from tirc.schedule.layout.relayout import transform_layout
+from tirc.schedule.placement.compute_at import compute_at, reverse_compute_at
+from tirc.schedule.placement.inline import compute_inline
+from tirc.schedule.staging.reindex import reindex_cache_read, reindex_cache_write
 from tirc.schedule.state import BlockRef, LoopRef, Schedule
-from tirc.schedule.tensorize import description
 
 #: What a scope is taken to hold if the user does not say. Registers get one tile.
 _USUAL_CAPACITY: Final = {"shared": 48 * 1024, "wmma": 0, "local": 0}

@@ -16,12 +16,12 @@ from tirc.analysis.scope import facts_inside
 from tirc.ir import Block, Buffer, Expr, For, Init, Load, Var
 from tirc.ir.build import int_value
 from tirc.ir.walk import variables
-from tirc.schedule.block_layout import own_loops
 from tirc.schedule.intrinsics.library import Intrinsic
 from tirc.schedule.intrinsics.pairing import pairings
+from tirc.schedule.intrinsics.tensorize import description
 from tirc.schedule.intrinsics.tile import Digit, Mismatch, Tile, differing, read_tile
 from tirc.schedule.iteration import trip_count
-from tirc.schedule.tensorize import description
+from tirc.schedule.layout.block_layout import own_loops
 from tirc.schedule.tree import Cursor
 
 #: Costs count elements moved. These are what a call adds, and what an element costs that is copied first.

@@ -11,18 +11,18 @@ from tirc.ir.build import binary
 from tirc.ir.walk import variables
 from tirc.passes.tensorize.copies import Copies, Need, Tiled
 from tirc.passes.tensorize.plans import Nest, Operand, Plan
-from tirc.schedule.block_layout import transform_block_layout
 from tirc.schedule.buffers import listed
-from tirc.schedule.decompose import decompose_reduction
-from tirc.schedule.einsum import pad_einsum
 from tirc.schedule.index_map import IndexMap
+from tirc.schedule.intrinsics.tensorize import tensorize
 from tirc.schedule.intrinsics.tile import Mismatch
-from tirc.schedule.loops import split
-from tirc.schedule.partition import loop_partition
-from tirc.schedule.reindex import reindex
-from tirc.schedule.reorder import reorder
+from tirc.schedule.layout.block_layout import transform_block_layout
+from tirc.schedule.layout.einsum import pad_einsum
+from tirc.schedule.loops.counting import split
+from tirc.schedule.loops.partition import loop_partition
+from tirc.schedule.loops.reorder import reorder
+from tirc.schedule.reductions.decompose import decompose_reduction
+from tirc.schedule.staging.reindex import reindex
 from tirc.schedule.state import BlockRef, LoopRef, Schedule
-from tirc.schedule.tensorize import tensorize
 from tirc.schedule.tree import only
 
 

@@ -16,7 +16,7 @@ from tirc.ir import Block, Expr, For, Stmt, Var
 from tirc.ir.rewrite import clone, map_statements
 from tirc.schedule.iteration import refuse, require_counted, require_plain_bounds, trip_count
 from tirc.schedule.lookup import outermost_blocks
-from tirc.schedule.loops import check_factors
+from tirc.schedule.loops.counting import check_factors
 from tirc.schedule.state import LoopRef, Schedule, step
 
 _VERB: Final = "partitioned"

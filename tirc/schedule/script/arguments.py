@@ -12,8 +12,8 @@ from tirc.errors import Span, TircError, suggest
 from tirc.ir import Const, Expr
 from tirc.ir.build import int_value
 from tirc.schedule.index_map import IndexMap
+from tirc.schedule.script.values import Value, describe
 from tirc.schedule.state import BlockRef, LoopRef, Schedule
-from tirc.schedule.values import Value, describe
 from tirc.syntax.typed import literal
 
 _WORDS: Final[dict[object, str]] = {

@@ -14,11 +14,11 @@ from tirc.errors import TircError, note
 from tirc.ir import Block, Buffer, For, Stmt, Store
 from tirc.ir.walk import buffers_used, declared, statements
 from tirc.schedule.buffers import buffer_of
-from tirc.schedule.copies import Channel
-from tirc.schedule.staging import Obstacle, Plan, Staging
+from tirc.schedule.staging.copies import Channel
+from tirc.schedule.staging.levels import Obstacle, Plan, Staging
+from tirc.schedule.staging.uses import address_of, encloses
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 from tirc.schedule.tree import Cursor, cursors
-from tirc.schedule.uses import address_of, encloses
 
 Attempt = tuple[Staging, Callable[[], Plan]]
 

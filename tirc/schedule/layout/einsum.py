@@ -36,10 +36,10 @@ from tirc.ir import (
 from tirc.ir.build import TRUE, all_of, binary, cast, int_value, integer
 from tirc.ir.rewrite import Rewriter
 from tirc.ir.walk import expressions, has_effects, subexprs, variables
-from tirc.schedule.block_layout import own_loops
 from tirc.schedule.descent import Descent
 from tirc.schedule.grids import Grid, allocate
 from tirc.schedule.iteration import nest
+from tirc.schedule.layout.block_layout import own_loops
 from tirc.schedule.state import BlockRef, Schedule, step
 from tirc.schedule.tree import Cursor
 

@@ -32,10 +32,10 @@ from tirc.ir import (
 from tirc.ir.build import binary, cast, int_value, negate
 from tirc.ir.rewrite import map_statements
 from tirc.ir.walk import statements
-from tirc.schedule.block_layout import own_loops, relaid
 from tirc.schedule.grids import Grid, tidied
 from tirc.schedule.index_map import IndexMap
 from tirc.schedule.inverse import Layout
+from tirc.schedule.layout.block_layout import own_loops, relaid
 from tirc.schedule.state import BlockRef, Schedule
 from tirc.schedule.tree import Cursor, cursors
 

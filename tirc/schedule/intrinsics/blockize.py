@@ -28,9 +28,9 @@ from tirc.ir.build import all_of, binary, cast, chain, int_value, integer
 from tirc.ir.rewrite import Rewriter
 from tirc.ir.walk import declared, expressions, statements, variables
 from tirc.schedule.axes import with_closed_blocks
-from tirc.schedule.decompose import init_nest, init_obstacle, restarting_loop, without_init
 from tirc.schedule.descent import Descent
 from tirc.schedule.grids import local_facts
+from tirc.schedule.reductions.decompose import init_nest, init_obstacle, restarting_loop, without_init
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 from tirc.schedule.tree import Cursor, only
 

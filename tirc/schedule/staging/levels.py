@@ -20,10 +20,10 @@ from tirc.ir import Alloc, Assert, Block, For, Init, Let, LoopKind, Match, PrimF
 from tirc.ir.build import int_value
 from tirc.ir.walk import statements
 from tirc.schedule.axes import with_closed_blocks
-from tirc.schedule.copies import Channel, Copy
-from tirc.schedule.coverage import follows
+from tirc.schedule.staging.copies import Channel, Copy
+from tirc.schedule.staging.coverage import follows
+from tirc.schedule.staging.uses import Address, Use, Uses, address_of, edited, encloses, explain, position_beside
 from tirc.schedule.tree import Cursor, cursors, only
-from tirc.schedule.uses import Address, Use, Uses, address_of, edited, encloses, explain, position_beside
 
 _DECLARATIONS = (Alloc, View, Match, Let)
 

@@ -26,11 +26,11 @@ from tirc.arith import ZERO, Facts, Formula, Linear, Test
 from tirc.arith.linear import junction
 from tirc.errors import Diagnostic, TircError, note
 from tirc.ir import Block, Buffer, For, Stmt, Var, While
-from tirc.schedule.elements import Inverse
-from tirc.schedule.inline import compute_inline
-from tirc.schedule.instances import inside
 from tirc.schedule.inverse import put
-from tirc.schedule.motion import Move, Moved, clashes
+from tirc.schedule.placement.elements import Inverse
+from tirc.schedule.placement.inline import compute_inline
+from tirc.schedule.placement.instances import inside
+from tirc.schedule.placement.motion import Move, Moved, clashes
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 from tirc.schedule.tree import only
 

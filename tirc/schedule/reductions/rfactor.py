@@ -47,11 +47,11 @@ from tirc.ir import (
 from tirc.ir.build import binary, cast, chain, int_value, integer
 from tirc.ir.rewrite import Rewriter, clone, substitute
 from tirc.ir.walk import variables
-from tirc.schedule.combiner import Selection, Updates, assign, combiner_of
-from tirc.schedule.decompose import first_iteration, init_body
 from tirc.schedule.descent import Descent, copy_of, runs
 from tirc.schedule.grids import allocate, guard
 from tirc.schedule.iteration import trip_count
+from tirc.schedule.reductions.combiner import Selection, Updates, assign, combiner_of
+from tirc.schedule.reductions.decompose import first_iteration, init_body
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 from tirc.schedule.tree import Cursor, only
 

@@ -11,8 +11,8 @@ from tirc.arith.unparse import natural_dtype
 from tirc.ir import Expr, Var
 from tirc.ir.build import cast
 from tirc.ir.rewrite import substitute
-from tirc.schedule.instances import Instances
 from tirc.schedule.inverse import put, solve
+from tirc.schedule.placement.instances import Instances
 
 
 class Inverse:

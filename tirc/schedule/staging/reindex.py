@@ -39,11 +39,11 @@ from tirc.ir.build import cast
 from tirc.ir.rewrite import Rewriter, substitute
 from tirc.ir.walk import declared, expressions, has_effects, statements, subexprs, variables
 from tirc.schedule.buffers import Mode, buffer_of, listed, scoped_name
-from tirc.schedule.cache import carry_out
-from tirc.schedule.copies import Channel, Indices
 from tirc.schedule.index_map import IndexMap
 from tirc.schedule.inverse import Layout
-from tirc.schedule.staging import Staging
+from tirc.schedule.staging.cache import carry_out
+from tirc.schedule.staging.copies import Channel, Indices
+from tirc.schedule.staging.levels import Staging
 from tirc.schedule.state import BlockRef, Schedule, step
 from tirc.schedule.tree import Cursor
 

@@ -8,10 +8,10 @@ from typing import Final
 from tirc.errors import Source, Span, TircError, note
 from tirc.ir import Module
 from tirc.ir.rewrite import deep
-from tirc.schedule.arguments import Argument, call_step
+from tirc.schedule.script.arguments import Argument, call_step
+from tirc.schedule.script.values import NOT_PYTHON, Evaluator, Names, Value, describe
 from tirc.schedule.state import Schedule
 from tirc.schedule.steps import find_step
-from tirc.schedule.values import NOT_PYTHON, Evaluator, Names, Value, describe
 from tirc.syntax import as_source
 from tirc.syntax.functions import parts_of
 from tirc.syntax.lexer import Node

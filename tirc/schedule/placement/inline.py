@@ -40,9 +40,9 @@ from tirc.ir import (
 from tirc.ir.build import TRUE, all_of, binary, chain
 from tirc.ir.rewrite import Rewriter, map_statements, substitute
 from tirc.ir.walk import size, subexprs, variables
-from tirc.schedule.elements import Inverse
-from tirc.schedule.instances import Instances, acts, inside
-from tirc.schedule.motion import (
+from tirc.schedule.placement.elements import Inverse
+from tirc.schedule.placement.instances import Instances, acts, inside
+from tirc.schedule.placement.motion import (
     Move,
     Moved,
     accesses_near,
@@ -55,7 +55,7 @@ from tirc.schedule.motion import (
     stranded,
     without,
 )
-from tirc.schedule.splicing import Instantiation, Splicer
+from tirc.schedule.placement.splicing import Instantiation, Splicer
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 from tirc.schedule.tree import Cursor
 

@@ -34,7 +34,7 @@ from tirc.ir.build import TRUE, all_of, binary, cast, integer
 from tirc.ir.rewrite import keep, update
 from tirc.ir.walk import expressions, statements
 from tirc.schedule.buffers import Rescoper, scoped_name
-from tirc.schedule.coverage import touched
+from tirc.schedule.staging.coverage import touched
 
 Indices = tuple[Expr, ...]
 

@@ -39,10 +39,10 @@ from tirc.ir.build import binary, int_value, integer, widen
 from tirc.ir.rewrite import update
 from tirc.ir.walk import expressions, has_effects, statements, subexprs, variables
 from tirc.schedule.buffers import buffer_of, listed
-from tirc.schedule.fill import Padding, PadValue
 from tirc.schedule.grids import local_facts, simple_indices
 from tirc.schedule.index_map import IndexMap
 from tirc.schedule.inverse import Layout
+from tirc.schedule.layout.fill import Padding, PadValue
 from tirc.schedule.state import BlockRef, Schedule, step
 from tirc.schedule.tree import Cursor, cursors
 

@@ -43,7 +43,7 @@ from tirc.ir import (
 from tirc.ir.build import integer
 from tirc.ir.rewrite import map_statements, with_bodies
 from tirc.ir.walk import buffers_used, declared, expressions, statements
-from tirc.schedule.instances import Instances, inside, runs_once, trial
+from tirc.schedule.placement.instances import Instances, inside, runs_once, trial
 from tirc.schedule.state import BlockRef, LoopRef, Schedule
 from tirc.schedule.tree import Cursor, cursors, only
 

@@ -15,8 +15,8 @@ from tirc.analysis.scope import entry_facts, facts_inside
 from tirc.errors import TircError
 from tirc.ir import Block, Buffer
 from tirc.ir.rewrite import Rewriter
-from tirc.schedule.blockize import blockize
 from tirc.schedule.grids import local_facts
+from tirc.schedule.intrinsics.blockize import blockize
 from tirc.schedule.intrinsics.calling import calling
 from tirc.schedule.intrinsics.demands import DEFAULT_ALIGN, Demands
 from tirc.schedule.intrinsics.library import Intrinsic, Library

@@ -27,7 +27,7 @@ from tirc.ir import INT64, Block, Body, Call, Evaluate, Match, PrimFunc, Stmt, V
 from tirc.ir.build import integer
 from tirc.ir.rewrite import with_bodies
 from tirc.ir.walk import buffers_used, expressions, is_effect, statements
-from tirc.schedule.copies import Channel
+from tirc.schedule.staging.copies import Channel
 from tirc.schedule.tree import Cursor, cursors
 
 #: The branch and the position of each statement on the way to one. Addresses sort in program order.

@@ -1,0 +1,1 @@
+"""Steps that recount, cut, permute, merge and mark loops."""

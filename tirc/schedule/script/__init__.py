@@ -1,0 +1,1 @@
+"""The `.sched` file: reading and replaying one, and writing one from the steps that were taken."""
