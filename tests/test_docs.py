@@ -54,7 +54,15 @@ def test_the_readme_lists_every_page():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/commands.md", "docs/schedules.md", "docs/memory.md", "docs/offloading.md"]
+    "page",
+    [
+        "README.md",
+        "docs/commands.md",
+        "docs/schedules.md",
+        "docs/optimizer.md",
+        "docs/memory.md",
+        "docs/offloading.md",
+    ],
 )
 def test_commands_succeed(page):
     lines = [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("tirc ")]
