@@ -10,6 +10,7 @@ from tirc.errors import TircError
 from tirc.passes.flatten import Flatten
 from tirc.passes.lower_match_buffer import LowerMatchBuffer
 from tirc.passes.remove_blocks import RemoveBlocks
+from tirc.passes.unroll import Unroll
 from tirc.syntax import parse
 
 
@@ -75,6 +76,13 @@ def test_an_unrolled_reduction_keeps_its_licence():
     body = 'for k in T.unroll(3):\n    with T.sblock("s"):\n        vk = T.axis.reduce(3, k)\n        B[0] += A[vk] * A[vk]'
     lines = lowered("A: 3 float32, B: 1 float32", body)
     assert "tirc.reduce" in lines[0] and lines[3] == "    B[0] = B[0] + A[2] * A[2]"
+
+
+def test_unrolling_keeps_only_the_entry_of_a_table_that_a_copy_takes():
+    table = "T.Select(i == 0 and j == 0, 1.0, T.Select(i == 1 and j == 0, 2.0, 3.0))"
+    body = f"for j in range(2):\n    for i in T.unroll(3):\n        A[i, j] = {table}"
+    text = str(transform(kernel("A: 3x2 float32", body), Unroll()))
+    assert text.count("T.Select") == 2 and "A[2, j] = T.float32(3.0)" in text
 
 
 def test_windows_on_windows_reach_their_source():

@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 
 from tirc.analysis.scope import may_jump
 from tirc.arith import Facts
-from tirc.ir import Const, For, LoopKind, PrimFunc, Stmt
-from tirc.ir.build import binary, integer
-from tirc.ir.rewrite import clone, map_statements, update
-from tirc.ir.walk import statements
+from tirc.arith.simplify import can_drop
+from tirc.ir import Const, Expr, For, LoopKind, PrimFunc, Select, Stmt
+from tirc.ir.build import binary, chain, integer
+from tirc.ir.rewrite import Rewriter, clone, map_statements, update
+from tirc.ir.walk import statements, variables
 from tirc.passes.base import Context, Pass
 
 
@@ -53,7 +54,33 @@ def _copies(loop: For, offsets: range) -> Iterable[Stmt]:
         Const(start.value + n, dtype) if isinstance(start, Const) else binary("+", start, n) for n in offsets
     )
     body = tuple(stmt for value in values for stmt in clone(loop.body, {loop.var: value}))
+    body = _Tables().body(body)
     if not loop.reduces or not body:
         return body
     # The licence to reorder a sum stands on a loop, so one of a single iteration keeps it.
     return (For(loop.var, integer(0, dtype), integer(1, dtype), body, attrs=loop.attrs, span=loop.span),)
+
+
+class _Tables(Rewriter):
+    """Drops the entries of a chain of selects that a copy cannot take, so outer loops do not copy them.
+
+    That is how a constant matrix is written. Integers stay, since a simpler one may stop wrapping.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._facts = Facts()
+
+    def expr(self, expr: Expr) -> Expr:
+        while isinstance(expr, Select) and expr.dtype.is_float:
+            if (taken := self._outcome(expr.condition)) is None:
+                break
+            expr = expr.then if taken else expr.otherwise
+        return self.operands(expr) if expr.dtype.is_float else expr
+
+    def _outcome(self, condition: Expr) -> bool | None:
+        if not condition.exact:
+            return None
+        known = [None if variables(it) else self._facts.decide(it) for it in chain(condition, "and")]
+        outcome = False if False in known else None if None in known else True
+        return outcome if outcome is not None and can_drop(condition, self._facts) else None
