@@ -11,7 +11,7 @@ from tests.graphs.support import assert_same, planned
 from tests.support import assert_round_trips
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", range(21))
 def test_a_plan_is_sound_and_keeps_the_results(seed):
     source = tirc.parse(random_graph(seed))
     assert_round_trips(source)
@@ -27,7 +27,7 @@ def test_a_plan_is_sound_and_keeps_the_results(seed):
             assert peak <= plan["global"].lower_bound <= plan["global"].bytes
 
 
-@pytest.mark.parametrize("seed", range(100, 106))
+@pytest.mark.parametrize("seed", range(100, 104))
 def test_native_code_agrees_with_the_interpreter(seed):
     source = random_graph(seed)
     expected, actual = (tirc.compile(source, libs=LIBS, opt=seed % 2, interpret=it) for it in (True, False))

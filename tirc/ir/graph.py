@@ -8,7 +8,7 @@ stands alone in the type of a parameter or of a binding; a later mention must ag
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final, TypeAlias, TypeVar
 
 from tirc.errors import Span
@@ -151,6 +151,7 @@ class CallGraph(Binding):
 class Arm:
     body: Steps
     result: Operand
+    span: Span | None = None  # of its last line
 
 
 @node
@@ -229,7 +230,7 @@ def map_bindings(body: Steps, change: Callable[[Binding], list[Binding]]) -> tup
     result: list[Binding] = []
     for binding in in_order(body):
         if isinstance(binding, Branch):
-            then, otherwise = [Arm(map_bindings(arm.body, change), arm.result) for arm in binding.arms]
+            then, otherwise = [replace(arm, body=map_bindings(arm.body, change)) for arm in binding.arms]
             if (then.body, otherwise.body) != (binding.arms[0].body, binding.arms[1].body):
                 binding = Branch(binding.value, binding.args, binding.span, (then, otherwise))
         result += change(binding)

@@ -152,7 +152,7 @@ class GraphPrinter:
                 self._binding(last, name)
             else:
                 self._steps(arm.body)
-                self._binding(Alias(Value(name, type_of(arm.result)), (arm.result,), None), name)
+                self._binding(Alias(Value(name, type_of(arm.result)), (arm.result,), arm.span), name)
         self._depth -= 1
 
     def _operation(self, binding: Binding) -> str:

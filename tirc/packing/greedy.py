@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from bisect import insort
 from collections.abc import Callable, Sequence
 from typing import Final
 
 from tirc.packing.problem import Block, height_of
 
+#: With more blocks than this, the quickest placement is taken if it is low enough.
+_MANY: Final = 200
 _ORDERS: Final[tuple[Callable[[Block], tuple[int, int]], ...]] = (
     lambda block: (-block.size, block.start),
     lambda block: (block.start - block.stop, -block.size),
@@ -16,6 +19,9 @@ _ORDERS: Final[tuple[Callable[[Block], tuple[int, int]], ...]] = (
 
 def first_fit(blocks: Sequence[Block], goal: int) -> list[int]:
     """The best offsets from a few orders. It stops at the first that is no higher than `goal`."""
+    swept = _sweep(blocks, goal)
+    if len(blocks) > _MANY and height_of(blocks, swept) <= goal:
+        return swept
     neighbours = _neighbours(blocks)
     tried: list[list[int]] = []
     for order in _ORDERS:
@@ -31,7 +37,30 @@ def first_fit(blocks: Sequence[Block], goal: int) -> list[int]:
         tried.append([ranges[number][0] for number in range(len(blocks))])
         if height_of(blocks, tried[-1]) <= goal:
             break
-    return min(tried, key=lambda offsets: height_of(blocks, offsets))
+    return min([*tried, swept], key=lambda offsets: height_of(blocks, offsets))
+
+
+def _sweep(blocks: Sequence[Block], goal: int) -> list[int]:
+    """In order of time, each against the wall that stays longest: a block, the floor, or a ceiling at `goal`.
+
+    So a chain of layers goes to the two ends by turns, which no bottom-up order finds.
+    """
+    forever = max((block.stop for block in blocks), default=0) + 1
+    offsets = [0] * len(blocks)
+    alive: list[tuple[int, int, int]] = []  # from the bottom up: offset, end and stop
+    for number in sorted(range(len(blocks)), key=lambda n: (blocks[n].start, -blocks[n].stop)):
+        start, stop, size, align = blocks[number]
+        alive = [it for it in alive if it[2] > start]
+        choices: list[tuple[int, int, int]] = []
+        low, below = 0, forever
+        for high, end, above in (*alive, (goal, 0, forever)):
+            if high - low >= size and (first := low + -low % align) + size <= high:
+                choices += (-below, high - low, first), (-above, high - low, (high - size) // align * align)
+            top, low, below = low, end, above
+        offsets[number] = at = min(choices)[2] if choices else top + -top % align
+        if size:
+            insort(alive, (at, at + size, stop))
+    return offsets
 
 
 def _neighbours(blocks: Sequence[Block]) -> list[list[int]]:

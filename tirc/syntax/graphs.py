@@ -258,7 +258,7 @@ class GraphReader(CallReader):
                 self._statement(line)
             name, result = self._binding(lines[-1])
         self._depth -= 1
-        return name, Arm(tuple(steps), result)
+        return name, Arm(tuple(steps), result, self.span(lines[-1]))
 
 
 def with_sizes_first(module: Module, kernels: Collection[str]) -> Module:

@@ -89,10 +89,10 @@ class Memory:
         self.escaped: dict[Root, None] = {}
         #: The times at which each root may be written.
         self.writes: dict[Root, list[int]] = {}
-        #: The first binding that mentions each value, and the body that each binding is in.
+        #: The first binding that mentions each value, and when the body around each binding starts.
         self._first_mention: dict[Value, Binding | None] = {}
         self.mentions: Counter[Value] = Counter()
-        self._body: dict[Binding, Steps] = {}
+        self._starts: dict[Binding, int] = {}
         self.end = 0
         for param in graph.params:
             self._refs[param] = shaped_like(
@@ -120,10 +120,11 @@ class Memory:
         root = self.refs(operand)[0].roots[0]
         is_own = root.value is operand and isinstance(root.origin, AllocTensor) and not root.origin.args
         is_once = sum(root in touch.ref.roots for touch in self.touches[call]) == 1
-        return root if is_own and is_once and self.is_beside(root, call) else None
+        return root if is_own and is_once and self.is_local(root, call) else None
 
-    def is_beside(self, root: Root, binding: Binding) -> bool:
-        return root.origin is not None and self._body[root.origin] is self._body[binding]
+    def is_local(self, root: Root, binding: Binding) -> bool:
+        """Whether `root` is allocated within the body that `binding` is in."""
+        return root.origin is not None and root.born >= self._starts[binding]
 
     def _can_be_result(self, root: Root) -> bool:
         is_free = isinstance(root.origin, CallOut) or (root.origin is not None and not root.origin.args)
@@ -146,8 +147,9 @@ class Memory:
                 self.mentions[atom] += 1
 
     def _steps(self, body: Steps) -> None:
+        start = self.end
         for binding in in_order(body):
-            self.time[binding], self._body[binding] = self.end, body
+            self.time[binding], self._starts[binding] = self.end, start
             self._mention(binding.args, binding)
             self._refs[binding.value] = self._binding(binding)
 

@@ -83,9 +83,9 @@ def demands(binding: Binding, graph: Graph) -> Iterator[Demand]:
                 yield Demand(binary(">=", expr, 0), f"the size {describe_size(expr)} is negative")
     match binding, type_:
         case MatchCast(args=(operand,)), _:
-            yield from _agreement(type_, type_of(operand))
             for var, value in size_pairs(type_, type_of(operand)):
                 yield from bounds_on(graph, var, value) if isinstance(var, Var) else ()
+            yield from _agreement(type_, type_of(operand))
         case CallOut(inplace=indices), _:
             for index, output in zip(indices, outputs_of(binding), strict=False):
                 yield from _agreement(output, type_of(binding.args[index])) if index >= 0 else ()

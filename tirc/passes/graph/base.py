@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 from typing import ClassVar, Final, Literal
 
 from tirc.analysis.effects import called_by
@@ -18,6 +19,7 @@ from tirc.ir.graph import (
     CallOut,
     Dataflow,
     Graph,
+    Invoke,
     Operand,
     Reshape,
     Shape,
@@ -62,19 +64,24 @@ def is_planned(graph: Graph) -> bool:
     return bool(dict(graph.attrs).get(PLANNED))
 
 
-def left_for(first: Prerequisite, graph: Graph) -> list[tuple[str, Span | None]]:
-    """What `graph` still has that the pass `first` removes."""
+@lru_cache(maxsize=2)
+def left_in(graph: Graph) -> dict[Prerequisite, tuple[str, Span | None]]:
+    """For each pass that still has work in `graph`, the first thing that it removes."""
     steps = bindings(graph.body)
-    if first == "remove-dataflow":
-        bodies = [graph.body, *(arm.body for it in steps if isinstance(it, Branch) for arm in it.arms)]
-        return [("dataflow blocks", it.span) for body in bodies for it in body if isinstance(it, Dataflow)]
-    if first == "inline-calls":
-        return [("calls of graph functions", it.span) for it in steps if isinstance(it, CallGraph)]
-    calls = [("calls that allocate their outputs", it.span) for it in steps if isinstance(it, CallOut)]
-    if first == "explicit-outputs":
-        return calls
-    is_checked = graph.pure and not dict(graph.attrs).get(FORCE_PURE)
-    return [("a function whose calls must all be pure", graph.span)] if calls and is_checked else []
+    left: dict[Prerequisite, tuple[str, Span | None]] = {}
+    for body in (graph.body, *(arm.body for it in steps if isinstance(it, Branch) for arm in it.arms)):
+        for step in body:
+            if isinstance(step, Dataflow):
+                left.setdefault("remove-dataflow", ("dataflow blocks", step.span))
+    for step in steps:
+        if isinstance(step, CallGraph):
+            left.setdefault("inline-calls", ("calls of graph functions", step.span))
+        elif isinstance(step, CallOut):
+            left.setdefault("explicit-outputs", ("calls that allocate their outputs", step.span))
+    writes = any(isinstance(step, CallOut | Invoke) for step in steps)
+    if writes and graph.pure and not dict(graph.attrs).get(FORCE_PURE):
+        left["remove-purity"] = "a function whose calls must all be pure", graph.span
+    return left
 
 
 class Kernels:
@@ -82,6 +89,8 @@ class Kernels:
 
     def __init__(self, module: Module) -> None:
         self.module = module
+        #: Variants that other calls can use too, by whatever their maker tells them apart.
+        self.made: dict[object, PrimFunc] = {}
         self._names = set(module.by_name)
         self._variants: dict[str, list[PrimFunc]] = {}
         self._changed: dict[str, PrimFunc] = {}
@@ -125,7 +134,8 @@ class GraphPass(Pass):
     def __call__(self, module: Module, context: Context | None = None) -> Module:
         for first in self.needs:
             for graph in module.graphs:
-                for what, span in left_for(first, graph):
+                if first in left_in(graph):
+                    what, span = left_in(graph)[first]
                     raise TircError(f"{self.name} cannot take {what}", span, hint=f"run {first} first")
         return super().__call__(module, context) if module.graphs else module
 

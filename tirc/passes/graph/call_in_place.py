@@ -21,7 +21,7 @@ from tirc.ir import Buffer
 from tirc.ir.graph import Binding, Graph, Invoke, map_bindings
 from tirc.passes.base import Context
 from tirc.passes.graph.base import EXPLICIT, GraphPass, Kernels, is_planned, same_memory, with_body
-from tirc.passes.graph.variants import Variants, can_merge
+from tirc.passes.graph.variants import can_merge, merged_call
 
 
 @dataclass(frozen=True)
@@ -34,19 +34,21 @@ class CallInPlace(GraphPass):
     def run_graph(self, graph: Graph, kernels: Kernels, context: Context) -> Graph:
         if is_planned(graph):
             return graph
-        module, variants = kernels.module, Variants(kernels)
+        module = kernels.module
         memory, sizes = Memory(module, graph), GraphSizes(graph)
-        survivors = Lifetimes(memory).survivors
+        lifetimes = Lifetimes(memory)
+        #: In memory from outside their arm, these would keep that alive beside what the other arm gives.
+        leaving = {root for arms in lifetimes.rivals for arm in arms for root in arm} | memory.homes.keys()
         changes: dict[Binding | None, list[Binding]] = {}
-        #: Outputs that now lie in memory from outside their body, which cannot be allocated as a result.
+        #: Outputs that now lie in memory from outside their body.
         borrowed: set[Root] = set()
         for call in (it for it in memory.touches if isinstance(it, Invoke) and not it.extern):
             kernel, merged, aliases = module.entry(call.callee), dict[Buffer, Buffer](), list[Binding]()
-            taken = set(survivors[call])
+            taken = set(lifetimes.survivors[call])
             for output, read, more in takeovers(module, memory, sizes, call):
                 roots = read.ref.roots
                 is_own = read.ref.alone and all(
-                    memory.is_beside(it, call) and it not in borrowed for it in roots
+                    memory.is_local(it, call) and it not in borrowed for it in roots
                 )
                 if (
                     output.origin in changes
@@ -54,12 +56,15 @@ class CallInPlace(GraphPass):
                     or not can_merge(kernel, merged | more)
                 ):
                     continue
-                if is_own or output not in memory.homes:
+                if is_own or output not in leaving:
                     merged |= more
                     taken.update(roots)
                     borrowed.update(() if is_own else (output,))
                     changes[output.origin] = []
                     aliases.append(same_memory(output.value, read.operand, call.span))
             if merged:
-                changes[call] = [variants.call(call, pair_up(kernel, call, call.args), merged), *aliases]
+                changes[call] = [
+                    merged_call(kernels, call, pair_up(kernel, call, call.args), merged),
+                    *aliases,
+                ]
         return with_body(graph, map_bindings(graph.body, lambda it: changes.get(it, [it])))

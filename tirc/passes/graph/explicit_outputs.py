@@ -29,7 +29,7 @@ from tirc.ir.graph import (
 from tirc.ir.graph_types import outputs_of, type_of
 from tirc.passes.base import Context
 from tirc.passes.graph.base import GraphPass, Kernels, with_body
-from tirc.passes.graph.variants import Variants
+from tirc.passes.graph.variants import merged_call
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class ExplicitOutputs(GraphPass):
     needs = ("remove-dataflow", "inline-calls", "remove-purity")
 
     def run_graph(self, graph: Graph, kernels: Kernels, context: Context) -> Graph:
-        memory, variants = Memory(kernels.module, graph), Variants(kernels)
+        memory = Memory(kernels.module, graph)
 
         def explicit(binding: Binding) -> list[Binding]:
             steps = _allocating(kernels.module, binding) if isinstance(binding, CallOut) else [binding]
@@ -48,7 +48,7 @@ class ExplicitOutputs(GraphPass):
                 for at, call in enumerate(steps):
                     if isinstance(call, Invoke):
                         given = pair_up(kernels.module.entry(call.callee), call, call.args)
-                        steps[at] = variants.call(call, given, merged)
+                        steps[at] = merged_call(kernels, call, given, merged)
             return steps
 
         return with_body(graph, map_bindings(graph.body, explicit))

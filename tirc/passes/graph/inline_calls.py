@@ -49,7 +49,7 @@ from tirc.ir.graph_types import (
 )
 from tirc.ir.walk import variables
 from tirc.passes.base import Context
-from tirc.passes.graph.base import GraphPass, left_for, with_attr
+from tirc.passes.graph.base import GraphPass, left_in, with_attr
 
 MAX_BINDINGS: Final = 500_000
 _SIDES: Final = ("lower", "upper")
@@ -67,7 +67,7 @@ class InlineCalls(GraphPass):
 
 
 def inlined(module: Module) -> Module:
-    if not any(left_for("inline-calls", graph) for graph in module.graphs):
+    if not any("inline-calls" in left_in(graph) for graph in module.graphs):
         return module
     called, counts = called_by(module.graphs), dict[str, int]()
     by_name = {graph.name: graph for graph in module.graphs}
@@ -183,7 +183,7 @@ class _Copy:
         self.steps(arm.body, body)
         while len(bound) > count:
             bound.popitem()
-        return Arm(tuple(body), self.operand(arm.result))
+        return Arm(tuple(body), self.operand(arm.result), arm.span)
 
     def _call(self, call: CallGraph, out: list[Binding]) -> Operand:
         inliner = self._inliner

@@ -18,7 +18,7 @@ from tirc.analysis.graph.lifetimes import Lifetimes
 from tirc.analysis.graph.memory import Memory, Root
 from tirc.analysis.graph.sizes import GraphSizes
 from tirc.ir import Module
-from tirc.ir.graph import Arm, Binding, Branch, Graph, Invoke, MatchCast, Steps, Value, atoms, in_order
+from tirc.ir.graph import Binding, Branch, Graph, Invoke, MatchCast, Steps, Value, atoms, in_order
 from tirc.ir.graph_types import bytes_of
 from tirc.packing.order import Datum, Task, low_order
 from tirc.passes.base import Context
@@ -54,7 +54,7 @@ class _Orderer:
     def _fixed(self, binding: Binding) -> Binding:
         if not isinstance(binding, Branch):
             return binding
-        then, otherwise = [Arm(self.body(arm.body), arm.result) for arm in binding.arms]
+        then, otherwise = [replace(arm, body=self.body(arm.body)) for arm in binding.arms]
         is_same = (then.body, otherwise.body) == (binding.arms[0].body, binding.arms[1].body)
         return binding if is_same else replace(binding, arms=(then, otherwise))
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from tirc.ir.graph import Graph, map_bindings
 from tirc.passes.base import Context
-from tirc.passes.graph.base import GraphPass, Kernels, left_for
+from tirc.passes.graph.base import GraphPass, Kernels, left_in
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,6 @@ class RemoveDataflow(GraphPass):
     name = "remove-dataflow"
 
     def run_graph(self, graph: Graph, kernels: Kernels, context: Context) -> Graph:
-        if not left_for("remove-dataflow", graph):
+        if "remove-dataflow" not in left_in(graph):
             return graph
         return replace(graph, body=map_bindings(graph.body, lambda binding: [binding]))

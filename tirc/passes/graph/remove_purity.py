@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tirc.ir.graph import FORCE_PURE, Graph, Invoke, bindings
+from tirc.ir.graph import FORCE_PURE, Graph
 from tirc.passes.base import Context
-from tirc.passes.graph.base import GraphPass, Kernels, left_for, with_attr
+from tirc.passes.graph.base import GraphPass, Kernels, left_in, with_attr
 
 
 @dataclass(frozen=True)
@@ -20,9 +20,6 @@ class RemovePurity(GraphPass):
     name = "remove-purity"
 
     def run_graph(self, graph: Graph, kernels: Kernels, context: Context) -> Graph:
-        writes = left_for("remove-purity", graph) or any(
-            isinstance(it, Invoke) for it in bindings(graph.body)
-        )
-        if not (graph.pure and writes) or dict(graph.attrs).get(FORCE_PURE):
+        if "remove-purity" not in left_in(graph):
             return graph
         return replace(graph, attrs=with_attr(graph.attrs, FORCE_PURE, True))

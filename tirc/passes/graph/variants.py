@@ -42,23 +42,18 @@ class _Merger(Rewriter):
         return (stmt,)
 
 
-class Variants:
-    def __init__(self, kernels: Kernels) -> None:
-        self._kernels = kernels
-        self._made: dict[object, PrimFunc] = {}
-
-    def call(
-        self, call: Invoke, given: Mapping[Parameter, Operand], merged: Mapping[Buffer, Buffer]
-    ) -> Invoke:
-        """`call` without the arguments for the keys of `merged`."""
-        key = call.callee, tuple(merged.items())
-        if key not in self._made:
-            kernel = self._kernels.module.entry(call.callee)
-            params = tuple(param for param in kernel.params if param not in merged)
-            alike = {a: b for a, b in merged.items() if (a.dtype, a.shape) == (b.dtype, b.shape)}
-            views = [View(a, Data(b), a.span) for a, b in merged.items() if a not in alike]
-            merger = _Merger(alike, params)
-            body = (*views, *[new for stmt in kernel.body for new in merger.top(stmt)])
-            self._made[key] = self._kernels.add(replace(kernel, params=params, body=body), "inplace")
-        args = tuple(arg for param, arg in given.items() if param not in merged)
-        return replace(call, callee=self._made[key].name, args=args)
+def merged_call(
+    kernels: Kernels, call: Invoke, given: Mapping[Parameter, Operand], merged: Mapping[Buffer, Buffer]
+) -> Invoke:
+    """`call` without the arguments for the keys of `merged`."""
+    key = call.callee, tuple(merged.items())
+    if key not in kernels.made:
+        kernel = kernels.module.entry(call.callee)
+        params = tuple(param for param in kernel.params if param not in merged)
+        alike = {a: b for a, b in merged.items() if (a.dtype, a.shape) == (b.dtype, b.shape)}
+        views = [View(a, Data(b), a.span) for a, b in merged.items() if a not in alike]
+        merger = _Merger(alike, params)
+        body = (*views, *[new for stmt in kernel.body for new in merger.top(stmt)])
+        kernels.made[key] = kernels.add(replace(kernel, params=params, body=body), "inplace")
+    args = tuple(arg for param, arg in given.items() if param not in merged)
+    return replace(call, callee=kernels.made[key].name, args=args)
