@@ -31,6 +31,8 @@ Body: TypeAlias = "tuple[Stmt, ...]"
 #: Marks a loop over a reduce axis once blocks are removed. It licenses reordering, and fusing the
 #: multiply-add of, each `B[i] = B[i] op x` inside it where B outlives the loop and `i` does not vary with it.
 REDUCE: Final = "tirc.reduce"
+#: A hint on a loop: it and those inside it are blocked for the cache, so the back end may tile them as one.
+BLOCKED: Final = "pragma_blocked"
 #: A hint on a loop: its guards, and those of the loops inside it, are left for the back end to mask.
 MASKED_EDGES: Final = "pragma_masked_edges"
 

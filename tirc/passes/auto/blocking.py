@@ -25,6 +25,8 @@ _THREADS: Final = {2: 0.75, 4: 0.15, 8: 0.07, 16: 0.03}
 #: In cycles: to start a task, and for each byte to bring it from beyond the second cache.
 _TASK: Final = 600
 _FETCH: Final = 1 / 40
+#: In cycles, for the prefetchers to find a new row.
+_RESTART: Final = 40
 #: In cycles for each vector.
 _COPY: Final = 1.5
 _TRANSPOSE: Final = 4.0
@@ -73,7 +75,9 @@ def even_block(loop: Loop, most: int, multiple: int = 1) -> int:
 def _sizes(loop: Loop, multiple: int) -> list[int]:
     """Blocks of `loop` that are worth pricing."""
     sizes = {multiple * count for count in (1, 2, 3, 4, 6, 8, 12, 16) if multiple * count < loop.size}
-    if loop.extent is not None:
+    if loop.extent is None:
+        sizes.add(even_block(loop, loop.size // 2 + multiple - 1, multiple))
+    else:
         shares = [_ceil(loop.extent, count) for count in (1, 2, 4, 8, 16, 32, 64) if count <= loop.extent]
         sizes |= {min(loop.extent, _ceil(size, multiple) * multiple) for size in shares}
         sizes |= {size for size in shares if loop.extent % size == 0}
@@ -120,14 +124,12 @@ class _Model:
     def _depth(self, columns: Block) -> dict[Loop, int]:
         """The reducing loops' blocks, with which the panel fills at most half the second cache."""
         room = self._hardware.l2 // 2 // (self._bytes * prod(columns.values()))
-        if self._is_skinny and self._stride == 1:
-            room = (
-                room
-                if reach(self._across.operand, self._whole) * self._bytes <= self._hardware.l2
-                else _STREAMS
-            )
-        else:
+        if not self._is_skinny:
             room = max(room, _LEAST_DEPTH)
+        elif self._stride != 1:  # only the small operand is used again
+            room = self._hardware.l2 // 8 // (self._bytes * self._down.size)
+        elif reach(self._across.operand, self._whole) * self._bytes > self._hardware.l2:
+            room = _STREAMS
         depth = {}
         for loop in self._stage.reducing[::-1]:
             depth[loop] = even_block(
@@ -170,7 +172,9 @@ class _Model:
         if self._stride == 1 and panel < columns * depth:
             packing, slowdown = 0, slowdown + 0.1  # overlapping windows are read where they lie
         if self._is_skinny:
-            packing, slowdown = 0, 1.0 + 1 / vectors * (self._stride == 1)
+            packing, slowdown = 0, 1 + 1 / vectors
+            if self._stride != 1:  # the lanes then lie along the reduction
+                run, slowdown = vectors * lanes, 1 + 1 / columns
         results = (
             rows * columns / lanes * (1 if stage.write.stride(across.loops[-1]) == 1 else 1 + _TRANSPOSE)
         )
@@ -183,7 +187,9 @@ class _Model:
         ) * passes + _TASK
         if rows * columns * stage.write.buffer.dtype.bytes > self._hardware.l2 // 4:
             one += 2 * results * passes  # they leave the cache before they are used again
-        if columns * depth * self._bytes > self._hardware.l2 * 5 // 8:
+        if self._is_skinny:
+            one += depth * passes * _RESTART * (self._stride == 1)
+        elif columns * depth * self._bytes > self._hardware.l2 * 5 // 8:
             one *= 2
         shared = [loop for loop in stage.spatial if whole is None or loop not in whole.loops]
         one *= prod(_ceil(loop.size, block[loop]) for loop in stage.spatial if loop not in shared)

@@ -16,6 +16,7 @@ from math import prod
 from typing import Final, NamedTuple
 
 from tirc.errors import TircError
+from tirc.ir.stmt import BLOCKED
 from tirc.passes.auto.blocking import Blocking, choose_blocking, even_block, reach
 from tirc.passes.auto.contractions import Contraction, Side, contraction_of, is_contraction
 from tirc.passes.auto.digits import split_digits
@@ -23,7 +24,7 @@ from tirc.passes.auto.graph import Graph
 from tirc.passes.auto.stages import Loop, Stage
 from tirc.schedule.lookup import get_loops
 from tirc.schedule.loops.counting import add_unit_loop, fuse, split
-from tirc.schedule.loops.marks import parallel
+from tirc.schedule.loops.marks import annotate, parallel
 from tirc.schedule.loops.reorder import reorder
 from tirc.schedule.placement.compute_at import compute_at, reverse_compute_at
 from tirc.schedule.state import BlockRef, LoopRef, Schedule
@@ -32,8 +33,11 @@ from tirc.schedule.state import BlockRef, LoopRef, Schedule
 _REPEATED: Final = 0.03
 #: The rows that go through a softmax together, so that one's latencies hide behind the others.
 _ROWS_TOGETHER: Final = 4
-#: A task of attention has at least this many rows, since it packs all the keys and values.
-_LEAST_ROWS: Final = 96
+#: A task of attention packs all the keys, so it takes this many rows even if they overflow the cache.
+_LEAST_ROWS: Final = 128
+_LEAST_TASKS: Final = 8
+#: The block of a symbolic depth.
+_DEPTH: Final = 256
 _MOST_STAGES: Final = 12
 
 
@@ -79,6 +83,8 @@ def _cut(sch: Schedule, stage: Stage, blocking: Blocking, whole: Sequence[Loop] 
     order = [*tasks, *(ref for ref in outer.values() if ref not in tasks), *inner]
     if order != get_loops(sch, stage.ref):
         reorder(sch, *order)
+    if inner:
+        annotate(sch, inner[0], BLOCKED, 1)
     # Fusing divides by all counts but the first, and little can be proved of a symbolic divisor.
     apart, together = tasks[: len(symbolic[1:])], tasks[len(symbolic[1:]) :]
     if len(together) > 1:
@@ -156,7 +162,8 @@ class _Chain(NamedTuple):
 
 def _chain_from(graph: Graph, first: Stage) -> _Chain | None:
     rows = first.write.buffer.shape[:-1]
-    members, ends = [first], []
+    members = [first]
+    ends: list[Stage] = []
     for member in members:
         buffer, consumers = member.write.buffer, graph.consumers(member)
         if not consumers or not graph.is_temporary(buffer) or buffer.shape[: len(rows)] != rows:
@@ -201,11 +208,11 @@ def _with_rows_in_cache(graph: Graph, last: Contraction, rows: Side, columns: Si
     """The scores of a task, before and after the softmax, should fit the second cache."""
     blocking = choose_blocking(last, graph.hardware, whole=columns)
     row_bytes = prod(loop.size for loop in last.stage.reducing) * rows.operand.buffer.dtype.bytes
-    most = max(_LEAST_ROWS, graph.hardware.l2 // 4 // row_bytes)
+    most = max(_LEAST_ROWS, graph.hardware.l2 // 8 // row_bytes)
     *outer, inner = rows.loops
-    size = blocking.block[inner]
-    while size > most:
-        size = -(-size // 2 // _ROWS_TOGETHER) * _ROWS_TOGETHER
+    size = even_block(inner, most, _ROWS_TOGETHER)
+    if prod(loop.size for loop in (*last.batch, *rows.loops)) < _LEAST_TASKS * size:
+        size = min(size, blocking.block[inner])
     return blocking._replace(block={**blocking.block, **dict.fromkeys(outer, 1), inner: size})
 
 
@@ -215,8 +222,8 @@ def _block_inside(graph: Graph, first: Stage) -> None:
         return
     sch, (depth,), column = graph.sch, first.reducing, first.spatial[-1]
     *_, row_loop, column_loop, depth_loop = get_loops(sch, first.ref)
-    deep = depth.extent or _LEAST_ROWS * 4
-    room = graph.hardware.l2 // 8 // (deep * first.write.buffer.dtype.bytes)
+    deep = depth.extent or _DEPTH
+    room = graph.hardware.l2 // 4 // (deep * first.write.buffer.dtype.bytes)
     wide = max(64, room // 64 * 64)
     outer, inner = [], [row_loop]
     for loop, ref, size in (column, column_loop, wide), (depth, depth_loop, deep):
@@ -226,3 +233,4 @@ def _block_inside(graph: Graph, first: Stage) -> None:
         inner.append(ref)
     if outer:
         reorder(sch, *outer, *inner)
+    annotate(sch, row_loop, BLOCKED, 1)

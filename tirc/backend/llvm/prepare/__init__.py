@@ -40,6 +40,7 @@ from tirc.ir import (
     View,
 )
 from tirc.ir.rewrite import with_bodies
+from tirc.ir.stmt import BLOCKED
 from tirc.ir.walk import statements
 from tirc.passes.base import Context
 from tirc.passes.vectorize import Vectorize
@@ -73,6 +74,7 @@ class _Finder:
     def __init__(self, storages: Storages, options: Options) -> None:
         self._overlap = storages.overlap
         self._options = options
+        self._is_blocked = False  # inside a loop with that hint
 
     def finish(self, parts: list[_Found]) -> Body:
         return tuple(
@@ -96,6 +98,11 @@ class _Finder:
         return (isinstance(stmt, For) and separated(stmt, self._overlap)) or (stmt,)
 
     def _statement(self, stmt: Stmt, facts: Facts) -> _Found:
+        if isinstance(stmt, For) and not self._is_blocked and BLOCKED in dict(stmt.attrs):
+            self._is_blocked = True
+            found = self._statement(stmt, facts)
+            self._is_blocked = False
+            return _Found(self.finish([found])) if found.nest and found.nest.reducing else found
         if isinstance(stmt, Store):
             rows = by_rows(stmt, facts, self._overlap)
             return _Found((rows,)) if rows else _Found((stmt,), nest_of(stmt, facts, self._overlap))
@@ -137,7 +144,7 @@ class _Finder:
                 len(nest.axes) == 1 and rows_together(grown, axis) > 1
             )
             return grown if gains and axis.extent >= _MANY_ITERATIONS else None
-        if not grown.reducing or (not nest.reducing and nest.footprint <= _SMALL_NEST):
+        if self._is_blocked or not grown.reducing or (not nest.reducing and nest.footprint <= _SMALL_NEST):
             return grown
         room = self._options.target.caches.l2 * 3 // 4
         reused = nest.size_of(place for place in nest.places if not place.stride(axis))

@@ -11,7 +11,7 @@ from tirc.arith.linear import junction
 from tirc.backend.llvm.prepare.loops import plain, scoped, whole_tiles
 from tirc.backend.llvm.prepare.maps import in_vectors
 from tirc.backend.llvm.prepare.nest import Nest
-from tirc.backend.llvm.prepare.packing import Packer
+from tirc.backend.llvm.prepare.packing import Packer, in_panels
 from tirc.backend.llvm.prepare.registers import in_registers
 from tirc.backend.llvm.prepare.tiles import Tile, choose_tile, narrow_factors
 from tirc.backend.llvm.prepare.transposes import in_squares, transposed_reads
@@ -47,6 +47,7 @@ def _reduction(nest: Nest, options: Options) -> Body | None:
     converted = packer.converted(nest)
     if (tile := choose_tile(converted, options)) is None:
         return None
+    converted, tile = in_panels(converted, tile)
     body = _tiled(packer.packed(converted, tile), tile, options)
     body = scoped((*packer.before, *body, *packer.after))
     return _unless_thin(nest, body, options) if packer.before else body

@@ -16,7 +16,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, permutations
-from math import prod
 from typing import Final, NamedTuple
 
 from tirc.analysis.reduction import needs_licence
@@ -142,9 +141,15 @@ class Nest:
 
     def elements(self, place: Place) -> int:
         """At most how many elements the nest touches at `place`."""
-        moving = [axis for axis in self.axes if place.stride(axis)]
-        reach = 1 + sum(abs(place.stride(axis)) * (axis.extent - 1) for axis in moving)
-        return min(reach, prod(axis.extent for axis in moving))
+        steps = sorted((abs(place.stride(axis)), axis.extent) for axis in self.axes if place.stride(axis))
+        total, run_stride, run = 1, 1, 1
+        for stride, extent in steps:
+            ratio, spare = divmod(stride, run_stride)
+            if not spare and ratio <= run and stride != FAR:  # as in a sliding window
+                run += ratio * (extent - 1)
+            else:
+                total, run_stride, run = total * run, stride, extent
+        return min(total * run, 1 + sum(stride * (extent - 1) for stride, extent in steps))
 
     def size_of(self, places: Iterable[Place]) -> int:
         """The bytes of the data at `places`, if those in one buffer touch much the same."""

@@ -75,6 +75,8 @@ class Packer:
         for name in tile.packed:
             source = nest.reads[name]
             axes, packed = self._in_rows(nest, source, tile)
+            if source.stride(tile.vector) == 1:  # it is then read in order
+                axes.sort(key=lambda axis: -abs(source.stride(axis)))
             self.before += self._copy(nest, axes, source, packed)
             nest = replace(nest, reads={**nest.reads, name: packed})
         if tile.staged:
@@ -167,6 +169,24 @@ class Packer:
         view = Buffer(f"{place.buffer.name}_words", word, (to_expr(room, nest.facts, INT64),))
         self.before.append(View(view, AddressOf(place.buffer, (to_expr(start, nest.facts, INT64),))))
         return Place(view, Linear.sum(steps))
+
+
+def in_panels(nest: Nest, tile: Tile) -> tuple[Nest, Tile]:
+    """With an axis for the tiles along the lanes, so that each finds its packed operand in one piece."""
+    whole, size = tile.vector, tile.size(tile.vector)
+    if (
+        not tile.packed
+        or whole in nest.reducing
+        or whole.limit
+        or whole.extent % size
+        or whole.extent == size
+    ):
+        return nest, tile
+    panels, lanes = whole._replace(var=whole.var.fresh(), extent=whole.extent // size), Axis(whole.var, size)
+    nest = nest.moved({whole.var: Linear.of(panels.var) * size + Linear.of(lanes.var)})
+    axes = tuple(new for axis in nest.axes for new in ((panels, lanes) if axis == whole else (axis,)))
+    factors = {lanes if axis == whole else axis: factor for axis, factor in tile.factors.items()}
+    return replace(nest, axes=axes), tile._replace(vector=lanes, factors=factors)
 
 
 def _holds_words(nest: Nest, place: Place, depth: Axis, count: int) -> bool:
