@@ -1,6 +1,6 @@
 """The policy of `cache-read` and `cache-write`: a loop for each level, and a cache no larger than its tile.
 
-The steps in `tirc.schedule.staging.cache` decide what is legal. A level with a capacity tries each loop in turn.
+The steps in `tirc.schedule.staging` decide what is legal. A level with a capacity tries each loop in turn.
 """
 
 from __future__ import annotations

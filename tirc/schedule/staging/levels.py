@@ -22,7 +22,16 @@ from tirc.ir.walk import statements
 from tirc.schedule.axes import with_closed_blocks
 from tirc.schedule.staging.copies import Channel, Copy
 from tirc.schedule.staging.coverage import follows
-from tirc.schedule.staging.uses import Address, Use, Uses, address_of, edited, encloses, explain, position_beside
+from tirc.schedule.staging.uses import (
+    Address,
+    Use,
+    Uses,
+    address_of,
+    edited,
+    encloses,
+    explain,
+    position_beside,
+)
 from tirc.schedule.tree import Cursor, cursors, only
 
 _DECLARATIONS = (Alloc, View, Match, Let)
