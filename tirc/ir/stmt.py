@@ -33,6 +33,8 @@ Body: TypeAlias = "tuple[Stmt, ...]"
 REDUCE: Final = "tirc.reduce"
 #: A hint on a loop: it and those inside it are blocked for the cache, so the back end may tile them as one.
 BLOCKED: Final = "pragma_blocked"
+#: A hint on a loop: its body fills the registers, so copies of it side by side would spill.
+ROLLED: Final = "pragma_rolled"
 #: A hint on a loop: its guards, and those of the loops inside it, are left for the back end to mask.
 MASKED_EDGES: Final = "pragma_masked_edges"
 
@@ -252,6 +254,11 @@ class For(Nest):
     @property
     def exprs(self) -> tuple[Expr, ...]:
         return self.start, self.stop
+
+    @property
+    def is_concurrent(self) -> bool:
+        """Whether its kind claims that the iterations may run in any order."""
+        return self.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED)
 
     @property
     def reduces(self) -> bool:

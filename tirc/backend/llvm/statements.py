@@ -24,6 +24,7 @@ from tirc.backend.llvm.operators import (
     to_memory,
 )
 from tirc.backend.llvm.prepare import prepare
+from tirc.backend.llvm.prepare.prefetch import PREFETCH
 from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.unit import Overlaps, Unit, is_parallel
 from tirc.backend.llvm.work import exceeds
@@ -36,12 +37,14 @@ from tirc.ir import (
     Body,
     Buffer,
     BufferUse,
+    Call,
     Evaluate,
     Expr,
     For,
     If,
     Jump,
     Let,
+    Load,
     LoopKind,
     PrimFunc,
     Stmt,
@@ -51,6 +54,7 @@ from tirc.ir import (
     While,
 )
 from tirc.ir.build import int_value
+from tirc.ir.stmt import ROLLED
 from tirc.ir.walk import buffers_used, statements, subexprs, variables
 
 #: Less work than this is done sooner than other threads can be told of it.
@@ -143,6 +147,8 @@ class Statements(Calls):
             case Assert(condition, message):
                 message = f"assertion failed: {message}" if message else "assertion failed"
                 self.refuse_if(~every_lane(self.value(condition)), message, stmt.span)
+            case Evaluate(Call(_, name, args=(Load(buffer, (index,)),))) if name == PREFETCH:
+                self._access(buffer).prefetch(self.index(index))
             case Evaluate(value):
                 self.value(value)
             case Attr():
@@ -275,8 +281,9 @@ class Statements(Calls):
         start = self.index(stmt.start) if stmt.step == 1 else None
         begin, end = (start, self.index(stmt.stop)) if start else self._range(stmt)
         hints = ""
-        if stmt.kind is LoopKind.UNROLLED and self.unit.options.opt:
-            unroll = self.fn.module.metadata('!"llvm.loop.unroll.enable"')
+        is_rolled = ROLLED in dict(stmt.attrs)
+        if (stmt.kind is LoopKind.UNROLLED or is_rolled) and self.unit.options.opt:
+            unroll = self.fn.module.metadata(f'!"llvm.loop.unroll.{"disable" if is_rolled else "enable"}"')
             hints = "!llvm.loop " + self.fn.module.metadata(unroll, distinct=True)
         with self.fn.loop(start or 0, end, metadata=hints) as at, self._looping(stmt.reduces) as loop:
             self._enter(stmt, at if start else begin + at * stmt.step)

@@ -9,7 +9,7 @@ task. The price is a mean over several numbers of threads, so the choice depends
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import permutations
+from itertools import permutations, product
 from math import prod
 from typing import Final, NamedTuple, TypeAlias
 
@@ -22,24 +22,30 @@ Block: TypeAlias = Mapping[Loop, int]
 
 #: Numbers of threads, and how much each counts.
 _THREADS: Final = {2: 0.75, 4: 0.15, 8: 0.07, 16: 0.03}
-#: In cycles: to start a task, and for each byte to bring it from beyond the second cache.
+#: The cycles that starting a task takes.
 _TASK: Final = 600
-_FETCH: Final = 1 / 40
+#: In cycles for each byte from beyond the second cache: if the core waits for it, and if it computes meanwhile.
+_FETCH: Final = 1 / 20
+_PREFETCH: Final = 1 / 100
 #: In cycles, for the prefetchers to find a new row.
 _RESTART: Final = 40
 #: In cycles for each vector.
 _COPY: Final = 1.5
 _TRANSPOSE: Final = 4.0
+#: Up to this stride, a copy loads whole vectors and thins them out.
+_DENSE: Final = 4
 #: With fewer rows than this, an operand is not used often enough to pack it.
 _FEW_ROWS: Final = 6
 #: A block of a reduction is at least this deep, so that loading and storing its results costs little.
 _LEAST_DEPTH: Final = 256
+#: Room is made for a whole block of a symbolic reduction, however little of it is used.
+_SYMBOLIC_DEPTH: Final = 1056
 #: This many rows of an operand, far apart, are as many as the prefetchers follow at once.
 _STREAMS: Final = 16
 #: The rows of a register tile mostly divide this.
 _TILE_ROWS: Final = 12
 #: Blocks that do not divide their loops need a second, masked version of the task.
-_RAGGED: Final = 1.03
+_RAGGED: Final = 1.01
 
 
 class Blocking(NamedTuple):
@@ -97,9 +103,11 @@ def _cuts(loops: Sequence[Loop], multiple: int) -> Iterator[dict[Loop, int]]:
 class _Model:
     """The prices of tasks whose lanes lie along `across`."""
 
-    def __init__(self, found: Contraction, down: Side, across: Side, hardware: Hardware) -> None:
+    def __init__(
+        self, found: Contraction, down: Side, across: Side, hardware: Hardware, epilogue: bool
+    ) -> None:
         self._stage, self._batch, self._down, self._across = found.stage, found.batch, down, across
-        self._hardware = hardware
+        self._hardware, self._has_epilogue = hardware, epilogue
         result = found.stage.write.buffer.dtype
         self._lanes = hardware.lanes(result)
         self._rate = 2 * self._lanes  # multiply-adds in a cycle
@@ -116,16 +124,18 @@ class _Model:
         down, across = self._down, self._across
         order = (*self._batch, *down.loops, *across.loops)
         for columns in _cuts(across.loops, self._lanes):
-            depth = self._depth(columns)
-            for rows in _cuts(down.loops, _TILE_ROWS):
+            depths = [self._depth(columns, share) for share in (2, 8)]
+            for depth, rows in product(depths[: 1 + (depths[0] != depths[1])], _cuts(down.loops, _TILE_ROWS)):
                 block = {**dict.fromkeys(self._batch, 1), **rows, **columns, **depth}
                 yield Blocking(order, block, self._cycles(block, whole))
 
-    def _depth(self, columns: Block) -> dict[Loop, int]:
-        """The reducing loops' blocks, with which the panel fills at most half the second cache."""
-        room = self._hardware.l2 // 2 // (self._bytes * prod(columns.values()))
+    def _depth(self, columns: Block, share: int) -> dict[Loop, int]:
+        """The reducing loops' blocks, with which the panel fills at most that `share` of the second cache."""
+        room = self._hardware.l2 // share // (self._bytes * prod(columns.values()))
         if not self._is_skinny:
             room = max(room, _LEAST_DEPTH)
+            if any(loop.extent is None for loop in self._stage.reducing):
+                room = min(room, _SYMBOLIC_DEPTH)
         elif self._stride != 1:  # only the small operand is used again
             room = self._hardware.l2 // 8 // (self._bytes * self._down.size)
         elif reach(self._across.operand, self._whole) * self._bytes > self._hardware.l2:
@@ -156,53 +166,69 @@ class _Model:
             run *= block[outer]
         return run
 
-    def _cycles(self, block: Block, whole: Side | None) -> float:
-        stage, down, across, lanes = self._stage, self._down, self._across, self._lanes
+    def _task(self, block: Block) -> float:
+        """The cycles of one task."""
+        stage, down, across, l2 = self._stage, self._down, self._across, self._hardware.l2
         rows, columns = (prod(block[loop] for loop in side.loops) for side in (down, across))
         depth = prod(block[loop] for loop in stage.reducing)
-        passes = prod(loop.size / block[loop] if loop.extent else 1 for loop in stage.reducing)
-        passes *= prod(min(1.0, loop.size / block[loop]) for loop in stage.reducing if not loop.extent)
-        run = self._run(block)
-        vectors = _ceil(run, lanes)
-        wide = min(vectors, self._hardware.registers // 8)
-        tall = min(rows, (self._hardware.registers - 4) // wide)
-        slowdown = max(1.0, (wide + tall) / (wide * tall), 8 / (wide * tall)) + 0.2 / wide + 0.4 / tall
-        panel, streamed = reach(across.operand, block), reach(down.operand, block)
-        packing = _COPY * self._stride if self._stride <= 4 else _TRANSPOSE
-        if self._stride == 1 and panel < columns * depth:
-            packing, slowdown = 0, slowdown + 0.1  # overlapping windows are read where they lie
+        passes = prod(loop.size / block[loop] for loop in stage.reducing)
+        panel, streamed = (reach(it.operand, block) * it.operand.buffer.dtype.bytes for it in (across, down))
+        is_turned = stage.write.stride(across.loops[-1]) != 1
+        results = rows * columns / self._lanes * (1 + _TRANSPOSE * is_turned) * (3 if passes > 1 else 1)
+        products = rows * columns * depth / self._rate
+        if self._is_skinny and self._stride != 1:  # the lanes then lie along the reduction
+            return _TASK + passes * (products * (1 + 1 / columns) + panel * _FETCH)
         if self._is_skinny:
-            packing, slowdown = 0, 1 + 1 / vectors
-            if self._stride != 1:  # the lanes then lie along the reduction
-                run, slowdown = vectors * lanes, 1 + 1 / columns
-        results = (
-            rows * columns / lanes * (1 if stage.write.stride(across.loops[-1]) == 1 else 1 + _TRANSPOSE)
+            return _TASK + passes * (
+                products * self._slowdown(block, rows) + panel * _FETCH + depth * _RESTART
+            )
+
+        packed = columns * depth * self._bytes
+        copying = _COPY * self._stride if self._stride <= _DENSE else _TRANSPOSE
+        slowdown = self._slowdown(block, rows) + (
+            0 if packed <= l2 // 3 else 0.03 if packed <= l2 * 5 // 8 else 1
         )
-        one = (
-            rows * columns * depth / self._rate * slowdown * vectors * lanes / run
-            + columns * depth * self._bytes / self._hardware.vector_bytes * packing
-            + (panel * across.operand.buffer.dtype.bytes + streamed * down.operand.buffer.dtype.bytes)
-            * _FETCH
-            + results
-        ) * passes + _TASK
-        if rows * columns * stage.write.buffer.dtype.bytes > self._hardware.l2 // 4:
-            one += 2 * results * passes  # they leave the cache before they are used again
-        if self._is_skinny:
-            one += depth * passes * _RESTART * (self._stride == 1)
-        elif columns * depth * self._bytes > self._hardware.l2 * 5 // 8:
-            one *= 2
-        shared = [loop for loop in stage.spatial if whole is None or loop not in whole.loops]
-        one *= prod(_ceil(loop.size, block[loop]) for loop in stage.spatial if loop not in shared)
+        if self._stride == 1 and reach(across.operand, block) < columns * depth:
+            copying, slowdown = 0, slowdown + 0.1  # overlapping windows are read where they lie
+        cycles = products * slowdown + packed / self._hardware.vector_bytes * copying + results
+        cycles += panel * _FETCH + streamed * _PREFETCH
+
+        # What is used again should stay in the cache: results, a sliding window, a transposed operand's lines.
+        held = (
+            rows * columns * stage.write.buffer.dtype.bytes * (is_turned + (self._has_epilogue or passes > 1))
+        )
+        if reach(down.operand, block) < rows * depth or abs(down.operand.stride(stage.reducing[-1]) or 0) > 1:
+            held += streamed
+        return _TASK + passes * (cycles + (2 * held * _FETCH if held + packed > l2 * 5 // 8 else 0))
+
+    def _slowdown(self, block: Block, rows: int) -> float:
+        """How much longer than at the peak rate the register tiles take: for idle lanes, and for loads."""
+        run, registers = self._run(block), self._hardware.registers
+        vectors = _ceil(run, self._lanes)
+        wide = min(vectors, registers // 8)
+        tall = min(rows, (registers - 4) // wide)
+        busy = max(1.0, max(wide + tall, 8) / (wide * tall)) + 0.2 / wide + 0.4 / tall
+        return busy * vectors * self._lanes / run
+
+    def _cycles(self, block: Block, whole: Side | None) -> float:
+        """The cycles of all threads together, with those in which they wait."""
+        spatial = self._stage.spatial
+        shared = [loop for loop in spatial if whole is None or loop not in whole.loops]
+        one = self._task(block) * prod(_ceil(it.size, block[it]) for it in spatial if it not in shared)
         tasks = prod(_ceil(loop.size, block[loop]) for loop in shared)
+        turns = sum(weight * threads * (_ceil(tasks, threads) + 0.02) for threads, weight in _THREADS.items())
         # A short last block saves about half of what it lacks.
         filled = prod(loop.size / block[loop] for loop in shared) / tasks
-        turns = sum(weight * threads * (_ceil(tasks, threads) + 0.02) for threads, weight in _THREADS.items())
         return one * turns * (1 + filled) / 2 * (1 if filled == 1 else _RAGGED)
 
 
-def choose_blocking(found: Contraction, hardware: Hardware, whole: Side | None = None) -> Blocking:
+def choose_blocking(
+    found: Contraction, hardware: Hardware, *, epilogue: bool, whole: Side | None = None
+) -> Blocking:
     """The blocks of the side that is to stay `whole` run one after another in a task."""
     models = (
-        _Model(found, down, across, hardware) for down, across in permutations(found.sides) if across.loops
+        _Model(found, down, across, hardware, epilogue)
+        for down, across in permutations(found.sides)
+        if across.loops
     )
     return min((it for model in models for it in model.blockings(whole)), key=lambda it: it.cycles)

@@ -48,8 +48,9 @@ def schedule_product(graph: Graph, stage: Stage) -> None:
         if done:
             return
     found = _described(graph, stage)
-    blocking = choose_blocking(found, graph.hardware)
-    producers, epilogue = _producers(graph, found, blocking), _epilogue(graph, found.stage)
+    epilogue = _epilogue(graph, found.stage)
+    blocking = choose_blocking(found, graph.hardware, epilogue=bool(epilogue))
+    producers = _producers(graph, found, blocking)
     tasks = _cut(graph.sch, found.stage, blocking)
     _finish(graph, tasks, producers, epilogue)
 
@@ -206,7 +207,7 @@ def _schedule_chain(graph: Graph, chain: _Chain) -> None:
 
 def _with_rows_in_cache(graph: Graph, last: Contraction, rows: Side, columns: Side) -> Blocking:
     """The scores of a task, before and after the softmax, should fit the second cache."""
-    blocking = choose_blocking(last, graph.hardware, whole=columns)
+    blocking = choose_blocking(last, graph.hardware, epilogue=False, whole=columns)
     row_bytes = prod(loop.size for loop in last.stage.reducing) * rows.operand.buffer.dtype.bytes
     most = max(_LEAST_ROWS, graph.hardware.l2 // 8 // row_bytes)
     *outer, inner = rows.loops

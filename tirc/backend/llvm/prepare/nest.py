@@ -112,6 +112,8 @@ class Nest:
     initial: Const | None = None
     #: The nest runs only if each of these is at least 0. They mention no axis.
     guards: frozenset[Linear] = frozenset()
+    #: The reads that are only prefetched. The value does not mention them.
+    ahead: tuple[Var, ...] = ()
 
     @cached_property
     def spatial(self) -> tuple[Axis, ...]:

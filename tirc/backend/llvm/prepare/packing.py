@@ -91,6 +91,12 @@ class Packer:
     def _in_rows(self, nest: Nest, like: Place, tile: Tile) -> tuple[list[Axis], Place]:
         """A temporary for what `like` covers, with aligned rows along the lanes."""
         axes = [axis for axis in (*nest.spatial, *nest.reducing) if axis != tile.vector and like.stride(axis)]
+        if not like.stride(tile.vector):  # it keeps its order, in rows that fall into different cache sets
+            axes.sort(key=lambda axis: -abs(like.stride(axis)))
+            line = self._options.target.caches.line // like.buffer.dtype.bytes
+            return axes, self._temporary(
+                like.buffer, like.buffer.dtype, axes, (-(-axes[-1].extent // line) | 1) * line
+            )
         axes.append(tile.vector)
         return axes, self._temporary(like.buffer, like.buffer.dtype, axes, tile.lanes)
 

@@ -10,7 +10,9 @@ for i, j in T.grid(8, 16):              for i in range(2):
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
+from math import prod
 
 from tirc.analysis.reduction import identity
 from tirc.backend.llvm.dot import DOT
@@ -18,8 +20,25 @@ from tirc.backend.llvm.prepare.loops import Shape, int64, named, shifted, tile_l
 from tirc.backend.llvm.prepare.nest import Axis, Lanes, Nest, Point
 from tirc.backend.llvm.prepare.tiles import Tile, narrow_factors
 from tirc.backend.llvm.unit import Options
-from tirc.ir import Alloc, Binary, Body, Buffer, Call, Callee, Expr, Load, Ramp, Select, Shuffle, Stmt, Store
+from tirc.ir import (
+    Alloc,
+    Binary,
+    Body,
+    Buffer,
+    Call,
+    Callee,
+    Expr,
+    For,
+    Load,
+    Ramp,
+    Select,
+    Shuffle,
+    Stmt,
+    Store,
+)
 from tirc.ir.build import broadcast
+from tirc.ir.rewrite import map_statements
+from tirc.ir.stmt import ROLLED
 
 
 def in_registers(nest: Nest, tile: Tile, options: Options) -> Body:
@@ -27,11 +46,20 @@ def in_registers(nest: Nest, tile: Tile, options: Options) -> Body:
     return tile_loops(nest, nest.spatial, tile.shape, {}, _Registers(nest, tile, options).compute)
 
 
+def _rolled(stmt: Stmt) -> Body:
+    return (replace(stmt, attrs=((ROLLED, 1), *stmt.attrs)) if isinstance(stmt, For) else stmt,)
+
+
 class _Registers:
     """One tile. Accumulators that differ only along reducing axes hold parts of the same results."""
 
     def __init__(self, nest: Nest, tile: Tile, options: Options) -> None:
-        self._nest, self._tile = nest, tile
+        self._nest, self._tile, self._registers = nest, tile, options.target.registers
+        # Unrolled, the steps of a sliding window share loads, which LLVM keeps at the accumulators' cost.
+        self._is_sliding = any(
+            nest.elements(place) < prod(axis.extent for axis in nest.axes if place.stride(axis))
+            for place in nest.reads.values()
+        )
         self._across = not nest.place.stride(tile.vector)  # the lanes too hold parts of one result
         fills_register = tile.lanes > options.target.lanes(nest.value.dtype)
         self._dot = narrow_factors(nest, options) if self._across and fills_register else None
@@ -72,7 +100,10 @@ class _Registers:
                 return tuple(self._step(shifted(point, it), here.lanes(vector), held) for it, held in first)
             return tuple(self._step(shifted(point, offsets), lanes, held) for offsets, lanes, held in parts)
 
-        body = [*before, *tile_loops(nest, nest.reducing, shape, origin, step)]
+        loops = tile_loops(nest, nest.reducing, shape, origin, step)
+        if self._is_sliding and 3 * len(parts) > 2 * self._registers:
+            loops = map_statements(loops, _rolled)
+        body = [*before, *loops]
         for at, lanes, siblings in results.values():
             body.append(nest.store(self._total(siblings, at, body), at, lanes))
         return tuple(body)

@@ -125,6 +125,7 @@ class _Search:
             else:
                 self._crowded.update(axis for axis in nest.axes if _is_awkward(place, axis))
                 cost += cost == 1 and self._straddles(place, options)
+                cost += place.stride(vector) == 1 and self._evicts_itself(place)
             self._loads[frozenset(filter(place.stride, nest.axes))] += cost
         self._ends = _access_cost(nest.place.stride(vector), self._lanes)
         self._staged = pack and self._ends > 1 and self._fits(nest.place, options)
@@ -143,7 +144,7 @@ class _Search:
     def _copying(self, place: Place) -> float:
         """The cycles that a copy takes, to or from a temporary in which the lanes are adjacent."""
         if (stride := abs(place.stride(self._vector))) <= DENSE_STRIDE:
-            return self._points(place) * 1.5 * stride / self._lanes
+            return self._points(place) * 1.5 * max(stride, 1) / self._lanes
         in_rows = any(place.stride(axis) == 1 and axis.extent >= 3 for axis in self._nest.axes)
         return self._points(place) * (4 / self._lanes if in_rows else 1)
 
@@ -154,18 +155,24 @@ class _Search:
             return False
         return any(place.stride(axis) * size % line for axis in self._nest.axes if axis != self._vector)
 
+    def _evicts_itself(self, place: Place) -> bool:
+        """Whether a tile's steps walk down more rows than the cache set that they share has room for."""
+        rows = prod(axis.extent for axis in self._nest.reducing if _is_awkward(place, axis))
+        return rows > _CONFLICT_ROWS and abs(place.stride(self._nest.reducing[-1])) > 1
+
     def _worth_packing(self, place: Place, options: Options) -> bool:
         nest, stride = self._nest, place.stride(self._vector)
         uses = prod(axis.extent for axis in nest.axes if not place.stride(axis))
-        if not stride or not self._fits(place, options):
+        if not self._fits(place, options):
             return False
+        if not stride:
+            return self._evicts_itself(place) and uses >= _MANY_USES
         if stride != 1:
             return uses >= 2
         if self._vector in nest.reducing or self._points(place) > nest.elements(place):
             return False  # it is read in order already, or its windows overlap
-        rows = prod(axis.extent for axis in nest.reducing if _is_awkward(place, axis))
         is_sparse = any(abs(place.stride(axis)) > 2 * self._vector.extent for axis in nest.reducing)
-        if rows > _CONFLICT_ROWS:
+        if self._evicts_itself(place):
             return 3 * uses >= _MANY_USES
         return uses >= _MANY_USES and (is_sparse or self._straddles(place, options))
 
