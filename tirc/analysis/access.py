@@ -94,6 +94,16 @@ class Site(NamedTuple):
     order: int  # among all statements, as they are written
     barriers: int  # how many are written before it
 
+    @property
+    def way(self) -> tuple[Stmt, ...]:
+        """The `path`, and then the statement itself."""
+        return (*self.path, self.stmt)
+
+    @property
+    def block(self) -> Block | None:
+        """The innermost block around the statement."""
+        return next((stmt for stmt in self.path[::-1] if isinstance(stmt, Block)), None)
+
 
 class Access(NamedTuple):
     """`frame[indices]` for every point of `facts`. Lanes and ranges are extra variables there."""
@@ -164,6 +174,10 @@ def _lasting(form: Linear) -> Linear:
 
 def is_barrier(stmt: Stmt) -> bool:
     return isinstance(stmt, Evaluate) and isinstance(stmt.value, Call) and stmt.value.name == BARRIER
+
+
+def first_barrier(body: Iterable[Stmt]) -> Stmt | None:
+    return next(filter(is_barrier, statements(body)), None)
 
 
 def is_thread(loop: For) -> bool:
@@ -403,15 +417,16 @@ class Accesses:
 
     def _wmma(self, site: Site, call: Call) -> None:
         for tile in tiles(call, self._windows):
-            facts, window = site.facts, tile.pointer.buffer
-            place = self.places[window] if is_window(tile, self._windows, facts) else self._place(tile.view, facts)
+            facts, place = site.facts, self.places[tile.pointer.buffer]
+            if not is_window(tile, self._windows, facts):
+                place = self._place(tile.view, facts)
             box = [(ZERO, facts.index(extent)) for extent in tile.view.buffer.shape]
             self._touch_box(site, tile.pointer, place, facts, 2 if tile.writes else 1, box, described=True)
 
     def _promise(self, site: Site, pointer: AccessPtr, facts: Facts) -> None:
         """The accesses of an access pointer: what its block declares, else its window, else its range."""
         place = self.places[pointer.buffer]
-        block = next((stmt for stmt in site.path[::-1] if isinstance(stmt, Block)), None)
+        block = site.block
         for mode in (1, 2):
             if not pointer.mode & mode:
                 continue

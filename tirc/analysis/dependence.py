@@ -87,13 +87,20 @@ def by_storage(accesses: Iterable[Access]) -> dict[Buffer, list[Access]]:
     return groups
 
 
+def clashes(firsts: Iterable[Access], seconds: Iterable[Access]) -> Iterator[tuple[Access, Access]]:
+    """The pairs of one storage in which at least one writes."""
+    groups = by_storage(seconds)
+    return ((a, b) for a in firsts for b in groups.get(a.storage, ()) if a.writes or b.writes)
+
+
 def find_dependence(
-    a: Access, b: Access, outside: frozenset[Var], related: Callable[[Instance, Instance], str]
+    a: Access, b: Access, outside: frozenset[Var], related: Callable[[Instance, Instance], str] | None = None
 ) -> Dependence | None:
     """A dependence from an instance of `a` to one of `b` that are `related`, unless none is proved."""
     left, right = align((a, b))
     system, first, second = meeting(left, right, outside)
-    system.require(related(first, second))
+    if related is not None:
+        system.require(related(first, second))
     if system.is_empty():
         return None
     point = system.first_point() if system.witnesses and a.certain and b.certain else None

@@ -195,8 +195,13 @@ def precedes(first: Instance, second: Instance, loops: Sequence[tuple[Var, int]]
 
     `tie` is whether it does so within one iteration of all those loops.
     """
+    names = [(first.name(var), second.name(var))[:: 1 if step > 0 else -1] for var, step in loops]
+    return ascending(names, tie=tie)
+
+
+def ascending(pairs: Sequence[Sequence[str]], *, tie: bool) -> str:
+    """That in the first pair of unequal terms the left one is less. It is `tie` if there is none."""
     condition = "true" if tie else "false"
-    for var, step in loops[::-1]:
-        x, y = first.name(var), second.name(var)
-        condition = f"({x} {'<' if step > 0 else '>'} {y} or ({x} = {y} and {condition}))"
+    for x, y in pairs[::-1]:
+        condition = f"({x} < {y} or ({x} = {y} and {condition}))"
     return condition

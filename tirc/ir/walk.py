@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import TypeGuard
 
-from tirc.ir.expr import Buffer, BufferUse, Call, Callee, Expr, Var
+from tirc.ir.expr import Buffer, BufferUse, Call, Callee, Expr, Load, Var
 from tirc.ir.intrinsics import PURE
 from tirc.ir.stmt import Alloc, Block, Body, For, Let, Match, Stmt, Store, View
 
@@ -68,6 +69,11 @@ def declared(stmt: Stmt) -> tuple[Var | Buffer, ...]:
 def size(*roots: Expr) -> int:
     """The number of nodes, written out."""
     return sum(1 for _ in subexprs(*roots))
+
+
+def is_pointer(expr: Expr) -> TypeGuard[BufferUse]:
+    """Whether this node takes the address of a buffer, or of a part of it."""
+    return isinstance(expr, BufferUse) and not isinstance(expr, Load)
 
 
 def is_effect(expr: Expr) -> bool:

@@ -43,7 +43,7 @@ class Descent:
 
     def __init__(self, top: Cursor[Stmt], block: Cursor[Block]) -> None:
         self.top, self.block = top, block
-        self.path = block.path[len(top.path) - 1 :]
+        self.path = block.path[top.depth :]
         self.loops = [cursor.stmt for cursor in only(For, self.path)]
         #: The conditions under which the block runs, outermost first.
         self.guards: list[Expr] = []
@@ -98,8 +98,7 @@ class Descent:
 
     def accesses(self, accesses: Accesses) -> list[Access]:
         """Those that `top` makes."""
-        depth = len(self.top.path) - 1
-        return [it for it in accesses.all if (*it.site.path, it.site.stmt)[depth:][:1] == (self.top.stmt,)]
+        return [it for it in accesses.all if self.top.stmt in it.site.way]
 
     def copied(self, inside: Iterable[Stmt]) -> list[Stmt]:
         """The statements whose own expressions are evaluated by a copy that has `inside` in its block."""

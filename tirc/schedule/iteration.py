@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Final
 
-from tirc.analysis.access import is_barrier
+from tirc.analysis.access import first_barrier
 from tirc.analysis.claims import ends_early
 from tirc.analysis.scope import ScopedRewriter, facts_inside
 from tirc.arith import ZERO, Facts, Linear, to_expr
@@ -16,7 +16,7 @@ from tirc.ir import Axis, Binary, Block, Body, Expr, For, If, Stmt, Var
 from tirc.ir.build import all_of, cast, chain, int_value
 from tirc.ir.expr import DIVISIONS
 from tirc.ir.rewrite import Rewriter
-from tirc.ir.walk import size, statements, subexprs
+from tirc.ir.walk import size, subexprs
 from tirc.schedule.tree import Cursor
 
 #: Each round of fusing, splitting and reordering can double an index.
@@ -55,7 +55,7 @@ def require_counted(verb: str, loop: For) -> None:
 
 
 def require_no_barrier(verb: str, loop: For) -> None:
-    if barrier := next(filter(is_barrier, statements(loop.body)), None):
+    if barrier := first_barrier(loop.body):
         raise refuse(verb, loop, "that would change what threads have done by this barrier", at=barrier)
 
 
@@ -69,7 +69,7 @@ def require_plain_bounds(verb: str, loop: For, bounds: Iterable[Expr], facts: Fa
 
 def perfect_nest(verb: str, outer: Cursor[For], inner: Cursor[For]) -> tuple[list[For], Body]:
     """The loops from `outer` to `inner`, and a body for the last. Guards between them move into it."""
-    path = inner.path[len(outer.path) - 1 :]
+    path = inner.path[outer.depth :]
     first, last = outer.stmt.var.name, inner.stmt.var.name
     hint = "the loops must hold nothing but each other"
     loops, conditions = [], []

@@ -20,7 +20,7 @@ class Cursor(Generic[_S_co]):
     It belongs to one version of the function. After an edit, look the statement up again.
     """
 
-    __slots__ = ("_facts", "branch", "func", "parent", "position", "stmt")
+    __slots__ = ("_facts", "branch", "depth", "func", "parent", "position", "stmt")
 
     def __init__(self, func: PrimFunc, stmt: _S_co, parent: Cursor[Stmt] | None, branch: int, position: int):
         self.func = func
@@ -28,12 +28,17 @@ class Cursor(Generic[_S_co]):
         self.parent = parent
         self.branch = branch
         self.position = position
+        #: How many statements are around it.
+        self.depth: int = 0 if parent is None else parent.depth + 1
         self._facts: Facts | None = None
 
     @property
     def siblings(self) -> Body:
         """The body that holds the statement."""
         return self.func.body if self.parent is None else self.parent.stmt.bodies[self.branch]
+
+    def sibling(self, position: int) -> Cursor[Stmt]:
+        return Cursor(self.func, self.siblings[position], self.parent, self.branch, position)
 
     @property
     def path(self) -> list[Cursor[Stmt]]:
@@ -93,6 +98,12 @@ _S = TypeVar("_S", bound=Stmt)
 
 def only(kind: type[_S], cursors: Iterable[Cursor[Stmt]]) -> list[Cursor[_S]]:
     return [cursor for cursor in cursors if isinstance(cursor.stmt, kind)]  # type: ignore[misc]
+
+
+def guarded_facts(block: Cursor[Block]) -> Facts:
+    """What is known where the block's axes get their values."""
+    where = block.stmt.where
+    return block.facts if where is None else block.facts.assume(where)
 
 
 def cursors(func: PrimFunc) -> Iterator[Cursor[Stmt]]:

@@ -71,7 +71,7 @@ def blockize(
 
 def _blocks_in(top: Cursor[Stmt]) -> list[Cursor[Block]]:
     """The outermost blocks at or under `top`."""
-    depth = len(top.path) - 1
+    depth = top.depth
     return [it for it in only(Block, (top, *top.descendants())) if not only(Block, it.path[depth:-1])]
 
 

@@ -20,6 +20,7 @@ from tirc.analysis.dependence import (
     shared_between_iterations,
     suspects,
 )
+from tirc.analysis.pairs import ascending
 from tirc.analysis.reduction import licence, update_at
 from tirc.arith import to_expr
 from tirc.arith.sets import Instance, proves
@@ -34,7 +35,7 @@ from tirc.schedule.grids import Grid
 from tirc.schedule.index_map import IndexMap
 from tirc.schedule.inverse import Layout, solve
 from tirc.schedule.state import BlockRef, Schedule, step
-from tirc.schedule.tree import Cursor
+from tirc.schedule.tree import Cursor, guarded_facts
 
 
 @step
@@ -99,7 +100,7 @@ def _require_plain(descent: Descent) -> None:
     for expr in (*block.exprs, *(bound for loop in descent.loops for bound in loop.exprs)):
         if not expr.exact:
             raise TircError(message, notes=[note("this depends on what memory holds", expr.span)])
-    facts = descent.block.facts if block.where is None else descent.block.facts.assume(block.where)
+    facts = guarded_facts(descent.block)
     for axis in block.axes:
         within = binary("and", binary("<=", axis.start, axis.value), binary("<", axis.value, axis.stop))
         if not own.isdisjoint(variables(axis.start, axis.stop)) or not proves(facts, facts.formula(within)):
@@ -173,8 +174,5 @@ def _commute(a: Access, b: Access, loop: For, *, strict_float: bool) -> bool:
 
 def _swapped(a: Access, b: Access, images: Sequence[Expr], first: Instance, second: Instance) -> str:
     """That `first` runs before `second` now, and after it in the order of `images`."""
-    later = "false"
-    for image in images[::-1]:
-        x, y = first.form(a.facts.index(image)), second.form(b.facts.index(image))
-        later = f"({x} > {y} or ({x} = {y} and {later}))"
-    return f"{in_order(a, first, b, second)} and {later}"
+    places = [(second.form(b.facts.index(image)), first.form(a.facts.index(image))) for image in images]
+    return f"{in_order(a, first, b, second)} and {ascending(places, tie=False)}"

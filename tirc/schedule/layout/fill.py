@@ -53,8 +53,7 @@ class Padding:
 
     def widen_producer(self, sch: Schedule, old: Buffer, index_map: IndexMap, accesses: Accesses) -> None:
         """Before the buffer changes: has its only producer, if it can, run over the new shape."""
-        paths = [access.site.path for access in accesses.of.get(old, ()) if access.writes]
-        blocks = {next((it for it in path[::-1] if isinstance(it, Block)), None) for path in paths}
+        blocks = {access.site.block for access in accesses.of.get(old, ()) if access.writes}
         if len(blocks) != 1 or (block := blocks.pop()) is None:
             return
         descent = own_loops(sch.block(BlockRef.of(block)))

@@ -43,8 +43,8 @@ def decompose_padding(sch: Schedule, block: BlockRef | str, loop: LoopRef) -> Bl
     filler = copy_of(replace(old, name=f"{old.name}_pad_const", body=(filling,)))
     nest = descent.nest(filler, descent.guards, {})
     sch.func = cursor.replaced([replace(old, body=(replace(store, value=value),))])
-    _restrict(sch, BlockRef.of(old), inside, len(descent.top.path) - 1)
-    top = sch.block(BlockRef.of(old)).path[len(descent.top.path) - 1]
+    _restrict(sch, BlockRef.of(old), inside, descent.top.depth)
+    top = sch.block(BlockRef.of(old)).path[descent.top.depth]
     sch.func = top.replaced([nest, top.stmt])
     return BlockRef.of(filler)
 

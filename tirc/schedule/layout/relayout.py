@@ -22,7 +22,6 @@ from tirc.ir import (
     Alloc,
     Block,
     Buffer,
-    BufferUse,
     Call,
     Callee,
     Expr,
@@ -37,7 +36,7 @@ from tirc.ir import (
 )
 from tirc.ir.build import binary, int_value, integer, widen
 from tirc.ir.rewrite import update
-from tirc.ir.walk import expressions, has_effects, statements, subexprs, variables
+from tirc.ir.walk import expressions, has_effects, is_pointer, statements, subexprs, variables
 from tirc.schedule.buffers import buffer_of, listed
 from tirc.schedule.grids import local_facts, simple_indices
 from tirc.schedule.index_map import IndexMap
@@ -116,7 +115,7 @@ def _require_unpinned(sch: Schedule, accesses: Accesses, buffer: Buffer) -> None
     if buffer in accesses.escapes:
         raise _pinned(buffer, "this gives its address away", accesses.escapes[buffer].span, hint)
     for node in expressions(sch.func.body):
-        if isinstance(node, BufferUse) and not isinstance(node, Load) and node.buffer is buffer:
+        if is_pointer(node) and node.buffer is buffer:
             raise _pinned(buffer, "this takes a pointer into it", node.span, hint)
     if buffer in sch.func.params:
         for node in expressions(stmt for func in sch.module.functions for stmt in func.body):
@@ -227,9 +226,7 @@ class _Mover(ScopedRewriter):
     def _require_strides(self, match: Match) -> None:
         window, body = match.buffer, self.path[-1].bodies[0]
         nodes = list(subexprs(*(it for stmt in statements(body) for it in stmt.exprs)))
-        is_addressed = any(
-            isinstance(it, BufferUse) and not isinstance(it, Load) and it.buffer is window for it in nodes
-        )
+        is_addressed = any(is_pointer(it) and it.buffer is window for it in nodes)
         is_addressed |= any(isinstance(it, Match) and it.source.buffer is window for it in statements(body))
         for back in range(-len(window.shape), 0):
             declared = window.strides[back] if window.strides else None

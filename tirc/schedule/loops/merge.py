@@ -11,13 +11,13 @@ result stands where the last one listed stood, and runs their bodies in the orde
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import combinations, product
+from itertools import combinations
 from typing import Final
 
-from tirc.analysis.access import Access, Accesses, is_barrier
-from tirc.analysis.dependence import describe_iteration, find_dependence, in_order, runs_first
+from tirc.analysis.access import Access, Accesses, first_barrier
+from tirc.analysis.dependence import clashes, describe_iteration, find_dependence, in_order, runs_first
 from tirc.analysis.pairs import agreement, align
 from tirc.analysis.scope import facts_inside, may_jump
 from tirc.errors import Diagnostic, TircError, note
@@ -132,17 +132,12 @@ def _require_free_passage(sch: Schedule, top: Cursor[For], passed: Sequence[Stmt
     used = {*buffers_used((loop,)), *variables(*expressions((loop,)))}
     for stmt in passed:
         asserts = isinstance(stmt, Assert) and not forwards
-        if (
-            asserts
-            or may_jump((stmt,))
-            or any(map(is_barrier, statements((stmt,))))
-            or not used.isdisjoint(declared(stmt))
-        ):
+        if asserts or may_jump((stmt,)) or first_barrier((stmt,)) or not used.isdisjoint(declared(stmt)):
             raise refuse(_VERB, loop, "it would have to move past this", at=stmt)
     accesses = sch.accesses()
     own, others = accesses.inside(loop), _inside(accesses, passed)
-    for a, b in _conflicts(*((own, others) if forwards else (others, own))):
-        if find_dependence(a, b, top.facts.scope, lambda first, second: "true"):
+    for a, b in clashes(*((own, others) if forwards else (others, own))):
+        if find_dependence(a, b, top.facts.scope):
             message = f"loop {loop.var.name} cannot be merged: it would move past a dependence"
             raise TircError(message, notes=_in_words(a, b))
 
@@ -151,7 +146,7 @@ def _require_order_kept(accesses: Accesses, merged: Sequence[For], written: Sequ
     """No instance of a later body may now run before one of an earlier body that touches its element."""
     outside = accesses.loop_sites[merged[0].var].facts.scope
     for earlier, later in combinations([_inside(accesses, body) for body in written], 2):
-        for a, b in _conflicts(earlier, later):
+        for a, b in clashes(earlier, later):
             left, right = align((a, b))
             same = agreement(left, right, outside)
             if same is None or (runs_first(a, b) and all(loop.var in same for loop in merged)):
@@ -174,7 +169,3 @@ def _in_words(a: Access, b: Access) -> tuple[Diagnostic, ...]:
 def _inside(accesses: Accesses, body: Sequence[Stmt]) -> list[Access]:
     own = set(statements(body))
     return [access for access in accesses.all if access.site.stmt in own]
-
-
-def _conflicts(first: Sequence[Access], second: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
-    return ((a, b) for a, b in product(first, second) if a.storage is b.storage and (a.writes or b.writes))

@@ -17,7 +17,7 @@ from math import prod
 from typing import Final, Literal
 
 from tirc.analysis.access import WORLD, Access, is_shared, is_thread
-from tirc.analysis.dependence import common_loops, find_dependence
+from tirc.analysis.dependence import clashes, common_loops, find_dependence
 from tirc.analysis.footprint import extreme, footprint, is_plain
 from tirc.analysis.image import covers, image
 from tirc.analysis.pairs import Touch, align
@@ -30,7 +30,7 @@ from tirc.schedule.inverse import put
 from tirc.schedule.placement.elements import Inverse
 from tirc.schedule.placement.inline import compute_inline
 from tirc.schedule.placement.instances import inside
-from tirc.schedule.placement.motion import Move, Moved, clashes
+from tirc.schedule.placement.motion import Move, Moved
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 from tirc.schedule.tree import only
 
@@ -125,7 +125,7 @@ class _Placement(Move):
         body, depth = self.loop.body, len(self.anchor.path)
         first, last = 0, len(body)
         for mine, other in clashes(self.old.accesses, self.under(self.loop)):
-            position = body.index((*other.site.path, other.site.stmt)[depth])
+            position = body.index(other.site.way[depth])
             if self.forwards and mine.writes and not other.writes:
                 last = min(last, position)
             elif not self.forwards:
@@ -225,7 +225,7 @@ def _other_use(move: _Placement, reads: Sequence[Access]) -> Diagnostic | None:
                     return note("this may read what the block wrote in an earlier iteration", read.node.span)
             elif (
                 recurs or read.site.order > write.site.order or common_loops(write, read)
-            ) and find_dependence(write, read, move.facts.sizes, lambda a, b: "true"):
+            ) and find_dependence(write, read, move.facts.sizes):
                 return note(f"this reads {storage.name} too, outside the loop", read.node.span)
     return None
 

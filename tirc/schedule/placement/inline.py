@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import Final
 
 from tirc.analysis.access import Access
-from tirc.analysis.dependence import find_dependence, runs_first
+from tirc.analysis.dependence import clashes, find_dependence, runs_first
 from tirc.analysis.image import covers
 from tirc.analysis.pairs import Touch
 from tirc.arith import Test, to_condition, to_expr
@@ -46,7 +46,6 @@ from tirc.schedule.placement.motion import (
     Move,
     Moved,
     accesses_near,
-    clashes,
     explain,
     false_claim,
     is_plain_temporary,
@@ -236,7 +235,7 @@ class _Producer:
 
     def _top(self, access: Access) -> tuple[Cursor[Stmt], Stmt]:
         """The outermost statements around the block and around `access` that differ."""
-        way = (*access.site.path, access.site.stmt)
+        way = access.site.way
         return next(
             (mine, other)
             for mine, other in zip(self.cursor.path, way, strict=False)
@@ -268,7 +267,7 @@ class _Producer:
             return True
         if not (runs_first(write, read) or any(isinstance(it.stmt, For | While) for it in top.path[:-1])):
             return False
-        if find_dependence(write, read, outer.sizes, lambda a, b: "true") is None:
+        if find_dependence(write, read, outer.sizes) is None:
             return False
         notes = [
             note(f"this may read elements of {name} that the block has not just written", read.node.span)
@@ -277,7 +276,7 @@ class _Producer:
 
     @staticmethod
     def _is_under(access: Access, stmts: Sequence[Stmt]) -> bool:
-        return any(it in stmts for it in (*access.site.path, access.site.stmt))
+        return any(it in stmts for it in access.site.way)
 
     def require_same_inputs(self, read: Access) -> None:
         """Refuses unless the block's value can be computed at `read`, from memory that has not changed."""
@@ -285,7 +284,7 @@ class _Producer:
         top, _ = self._top(read)
         instance = self.instance(read, read.node.indices)
         value = instance.expr(self.store.value)
-        if notes := stranded(names_in((Evaluate(value),)), self.cursor, len(top.path) - 1):
+        if notes := stranded(names_in((Evaluate(value),)), self.cursor, top.depth):
             raise _refusal(
                 self.block, "its value is made of a name that is not in scope where it is read", notes
             )
@@ -359,7 +358,7 @@ def _last_producer(sch: Schedule, cursor: Cursor[Block]) -> tuple[Access, Block]
             hint="to merge it into its consumers, use compute_inline",
         )
     write = max(earlier, key=lambda it: it.site.order)
-    producer = next((it for it in write.site.path[::-1] if isinstance(it, Block)), None)
+    producer = write.site.block
     name, where = write.buffer.name, [note("it is written here", write.node.span)]
     if producer is None or not isinstance(write.node, Store) or not _stores_element(write.node):
         raise _refusal(

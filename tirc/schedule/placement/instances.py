@@ -15,7 +15,7 @@ from tirc.analysis.access import Access, Accesses
 from tirc.analysis.dependence import by_storage, describe_iteration, describe_sizes, runs_first
 from tirc.analysis.footprint import Comb, Digit, footprint, is_plain
 from tirc.analysis.image import image
-from tirc.analysis.pairs import Touch, align, precedes, separates
+from tirc.analysis.pairs import Touch, align, ascending, precedes, separates
 from tirc.analysis.privacy import carried_value
 from tirc.analysis.reduction import update_at
 from tirc.analysis.scope import facts_inside
@@ -27,6 +27,7 @@ from tirc.errors import Diagnostic, TircError, note
 from tirc.ir import INT32, Assert, Block, Call, Callee, Expr, For, Module, PrimFunc, Stmt, Var
 from tirc.ir.build import int_value, integer
 from tirc.ir.walk import expressions, is_effect, statements
+from tirc.schedule.iteration import nest
 from tirc.schedule.state import BlockRef, Schedule
 from tirc.schedule.tree import Cursor, only
 
@@ -54,7 +55,7 @@ class Instances:
 
     def __init__(self, cursor: Cursor[Block], top: Cursor[Stmt]) -> None:
         self.block, self.top, self.outer = cursor.stmt, top, top.facts
-        self.loops = [it.stmt for it in only(For, cursor.path[len(top.path) - 1 :])]
+        self.loops = [it.stmt for it in only(For, cursor.path[top.depth :])]
         facts = facts_inside(cursor.facts, self.block).forget_memory()
         self.values = Touch(facts, tuple(facts.index(axis.var) for axis in self.block.axes))
         #: Whether loops and guards alone say which instances there are.
@@ -118,8 +119,8 @@ class Instances:
             )
             for var, comb in zip(self.variables, self.hull, strict=True)
         ]
-        nest = self._bound([Linear.of(var) for var in self.variables], self.guard, self.facts, loops)
-        twice = For(Var("again", INT32), integer(0), integer(2), (nest,))
+        once = self._bound([Linear.of(var) for var in self.variables], self.guard, self.facts, loops)
+        twice = For(Var("again", INT32), integer(0), integer(2), (once,))
         sch = trial(self.top.replaced((twice,)))
         return twice, sch.accesses(sch.block(BlockRef.of(self.block)))
 
@@ -248,12 +249,8 @@ class Instances:
     def _bound(self, values: Sequence[Linear], guard: Formula, facts: Facts, loops: Sequence[For]) -> Stmt:
         pairs = zip(self.block.axes, values, strict=True)
         axes = tuple(axis._replace(value=to_expr(value, facts, axis.var.dtype)) for axis, value in pairs)
-        nest: Stmt = replace(
-            self.block, axes=axes, where=None if guard is True else to_condition(guard, facts)
-        )
-        for loop in loops[::-1]:
-            nest = replace(loop, body=(nest,))
-        return nest
+        where = None if guard is True else to_condition(guard, facts)
+        return nest(loops, (replace(self.block, axes=axes, where=where),))
 
     # Comparing two placements of the block
 
@@ -285,9 +282,8 @@ class Instances:
             return []
 
         def not_rising(pairs: list[tuple[str, str]]) -> list[str]:
-            falls = "true"
-            for a, b in [pair for pair, is_free in zip(pairs, free, strict=True) if not is_free][::-1]:
-                falls = f"({a} > {b} or ({a} = {b} and {falls}))"
+            carrying = [(b, a) for (a, b), is_free in zip(pairs, free, strict=True) if not is_free]
+            falls = ascending(carrying, tie=True)
             return [falls, *(f"{a} = {b}" for (a, b), is_free in zip(pairs, free, strict=True) if is_free)]
 
         return self._pair(not_rising, "run {0} and then {1}")

@@ -14,7 +14,7 @@ from tirc.analysis.access import Access, Accesses, is_barrier
 from tirc.analysis.claims import Objection, judge
 from tirc.analysis.dependence import (
     Dependence,
-    by_storage,
+    clashes,
     common_loops,
     find_dependence,
     in_order,
@@ -33,7 +33,6 @@ from tirc.ir import (
     Init,
     Jump,
     Let,
-    LoopKind,
     PrimFunc,
     Stmt,
     Var,
@@ -45,15 +44,14 @@ from tirc.ir.rewrite import map_statements, with_bodies
 from tirc.ir.walk import buffers_used, declared, expressions, statements
 from tirc.schedule.placement.instances import Instances, inside, runs_once, trial
 from tirc.schedule.state import BlockRef, LoopRef, Schedule
-from tirc.schedule.tree import Cursor, cursors, only
+from tirc.schedule.tree import Cursor, cursors, guarded_facts, only
 
 
 def opened(sch: Schedule, scope: Cursor[Block] | None) -> Schedule:
     """The function with loops in place of the axes of `scope`, so that forms inside it mention those."""
     if scope is None:
         return sch
-    block, facts = scope.stmt, scope.facts
-    facts = facts if block.where is None else facts.assume(block.where)
+    block, facts = scope.stmt, guarded_facts(scope)
     body = tuple(If(init_condition(block), it.body) if isinstance(it, Init) else it for it in block.body)
     nest: Stmt = replace(block, axes=(), where=None, body=body, reads=None, writes=None)
     for var, _, start, stop, value in block.axes[::-1]:
@@ -124,15 +122,9 @@ def overlap(first: Access, second: Access, fixed: frozenset[Var]) -> Dependence 
     return find_dependence(first, second, fixed, lambda a, b: in_order(first, a, second, b))
 
 
-def clashes(firsts: Iterable[Access], seconds: Iterable[Access]) -> Iterator[tuple[Access, Access]]:
-    """The pairs of one storage in which at least one writes."""
-    groups = by_storage(seconds)
-    return ((a, b) for a in firsts for b in groups.get(a.storage, ()) if a.writes or b.writes)
-
-
 def false_claim(accesses: Callable[[], Accesses], loops: Iterable[Cursor[For]]) -> Objection | None:
     """A witness against one of `loops` that does not run in order."""
-    claiming = (it.stmt for it in loops if it.stmt.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED))
+    claiming = (it.stmt for it in loops if it.stmt.is_concurrent)
     return next((it for loop in claiming if (it := judge(accesses(), loop)) and it.refuted), None)
 
 
@@ -198,7 +190,7 @@ class Move:
         return [
             access
             for access in self.accesses.all
-            if (access.site.stmt is stmt or stmt in access.site.path) and not inside(self.block, access)
+            if stmt in access.site.way and not inside(self.block, access)
         ]
 
     def require_slices_in_order(self, instances: Instances) -> None:
@@ -258,7 +250,7 @@ class Moved:
         others = [
             it
             for it in self.accesses.all
-            if not inside(move.block, it) and not self._crossed.isdisjoint((*it.site.path, it.site.stmt))
+            if not inside(move.block, it) and not self._crossed.isdisjoint(it.site.way)
         ]
         # What shared the block's loops now runs wholly on one side of it, so there the old order is asked.
         neighbours = move.under(move.source.stmt)

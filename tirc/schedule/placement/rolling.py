@@ -33,7 +33,6 @@ from tirc.ir import (
     For,
     Jump,
     Load,
-    LoopKind,
     PrimFunc,
     Stmt,
     Store,
@@ -73,7 +72,7 @@ def rolling_buffer(sch: Schedule, block: BlockRef | str, write_buffer_index: int
             buffer, f"its tiles do not slide along loop {outermost.stmt.var.name} with a constant length"
         )
     tiles.require_regular(outermost)
-    _Steadiness(view, tiles.cursor, buffer).require(original.stmt, len(tiles.top.path) - 1, outermost.stmt)
+    _Steadiness(view, tiles.cursor, buffer).require(original.stmt, tiles.top.depth, outermost.stmt)
 
     fresh = [tiles.is_new(loop) for loop, _ in rolling]
     guarded = replace(original.stmt, where=all_of([original.stmt.where or TRUE, *fresh]))
@@ -167,7 +166,7 @@ class _Tiles:
                 and shift != ZERO
                 and not facts.nonnegative(shift - (comb.last - comb.base) - 1)
             ):
-                if loop.stmt.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED):
+                if loop.stmt.is_concurrent:
                     why = f"its tiles overlap along loop {loop.stmt.var.name}, which does not run in order"
                     raise _refusal(self.buffer, why, [note("this is the loop", loop.stmt.span)])
                 return dimension
@@ -176,7 +175,7 @@ class _Tiles:
     def require_regular(self, outermost: Cursor[For]) -> None:
         """Refuses unless the tile is computed in every iteration of a box of loops from `outermost` on."""
         fixed, facts = outermost.facts.scope, self.top.facts
-        for stmt in (it.stmt for it in self.top.path[len(outermost.path) - 1 : -1]):
+        for stmt in (it.stmt for it in self.top.path[outermost.depth : -1]):
             bounds = [facts.index(it) for it in stmt.exprs] if isinstance(stmt, For) else []
             if (
                 not isinstance(stmt, For | Attr)
@@ -209,7 +208,7 @@ def _indices(access: Access) -> tuple[Expr, ...]:
 
 def _is_filled(read: Access, writes: Sequence[Access], top: Cursor[Stmt]) -> bool:
     """Whether `top` holds the `writes`, and has stored all that `read`, which follows it, takes."""
-    follows = not set(top.siblings[top.position + 1 :]).isdisjoint((*read.site.path, read.site.stmt))
+    follows = not set(top.siblings[top.position + 1 :]).isdisjoint(read.site.way)
     return follows and any(covers(write, read, top.facts) for write in writes)
 
 
@@ -313,7 +312,7 @@ class _Steadiness:
         names = names_in(block.body) - {
             it for it in self._accesses.places if is_plain_temporary(self._accesses, it)
         }
-        notes = stranded(names, cursor, len(loop.path) - 1)
+        notes = stranded(names, cursor, loop.depth)
         notes += (
             [ever.unrepeatable] if ever.unrepeatable else [] if all(ever.free) else tile.disorder(ever.free)
         )
@@ -336,16 +335,15 @@ class _Steadiness:
     def _require_input(self, read: Access, loop: Cursor[For]) -> None:
         storage = read.storage
         group = self._accesses.of[storage]
-        reader = next(it for it in read.site.path[::-1] if isinstance(it, Block))
+        reader = read.site.block
+        assert reader is not None
         changes = [note(f"{storage.name} changes during loop {loop.stmt.var.name}", read.node.span)]
         if storage in self._rings:
             if (outer := self._ring_loop(storage, loop)) is None:
                 raise self._unsteady(reader, changes)
             loop = outer
         writes = [it for it in group if it.writes and loop.stmt in it.site.path]
-        blocks = {
-            next((it for it in write.site.path[::-1] if isinstance(it, Block)), None) for write in writes
-        }
+        blocks = {write.site.block for write in writes}
         writer = blocks.pop()
         if blocks or writer is None or read.writes:
             raise self._unsteady(reader, changes)

@@ -50,7 +50,7 @@ def decompose_reduction(sch: Schedule, block: BlockRef | str, loop: LoopRef) -> 
     identity = object()
     nest = init_nest(descent, identity, attrs=old.attrs)
     sch.func = cursor.replaced([replace(without_init(old, cursor.facts), name=f"{old.name}_update")])
-    top = sch.block(BlockRef.of(old)).path[len(descent.top.path) - 1]
+    top = sch.block(BlockRef.of(old)).path[descent.top.depth]
     sch.func = top.replaced([nest, top.stmt])
     return BlockRef(identity, f"{old.name}_init")
 

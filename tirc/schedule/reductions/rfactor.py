@@ -244,13 +244,13 @@ class _Factoring:
 
         # The merge keeps the loops' variables, so that what named those loops now names its own.
         sch.func = descent.block.replaced([factored])
-        top = sch.block(BlockRef.of(factored)).path[len(descent.top.path) - 1]
+        top = sch.block(BlockRef.of(factored)).path[descent.top.depth]
         renamed = _Renamer([loop.var for loop in descent.loops if loop.var not in self.others]).parts(
             top.stmt
         )
         sch.func = top.replaced([*filling, renamed, merging])
         new = [*(it.buffer for it in partials), *(it.buffer for it in targets[len(combiner.targets) :])]
-        first = sch.block(BlockRef.of(filler if filling else factored)).path[len(descent.top.path) - 1]
+        first = sch.block(BlockRef.of(filler if filling else factored)).path[descent.top.depth]
         sch.func = allocate(first, new)
         return BlockRef.of(factored)
 

@@ -32,8 +32,9 @@ from tirc.ir import (
 )
 from tirc.ir.build import TRUE, all_of, binary, cast, integer
 from tirc.ir.rewrite import keep, update
-from tirc.ir.walk import expressions, statements
+from tirc.ir.walk import expressions, is_pointer, statements
 from tirc.schedule.buffers import Rescoper, scoped_name
+from tirc.schedule.iteration import nest, within
 from tirc.schedule.staging.coverage import touched
 
 Indices = tuple[Expr, ...]
@@ -56,10 +57,7 @@ class Channel:
         """A cache with the shape of `source`, and with its strides if one of `users` may rely on them."""
         exposed = any(
             isinstance(it, Match) and it.source.buffer is source for it in statements(users)
-        ) or any(
-            isinstance(it, BufferUse) and not isinstance(it, Load) and it.buffer is source
-            for it in expressions(users)
-        )
+        ) or any(is_pointer(it) and it.buffer is source for it in expressions(users))
         cache = replace(source, name=scoped_name(source, scope), scope=scope, offset=None, offset_factor=0)
         return Channel(source, cache if exposed else replace(cache, strides=()), f"{source.name}_{scope}")
 
@@ -150,9 +148,7 @@ class Copy:
     def __init__(self, channel: Channel, accesses: Sequence[Access], entry: Facts) -> None:
         self.channel, self.accesses, self.entry = channel, accesses, entry
         self.loops, self.point = channel.sweep(accesses, entry)
-        self.facts = entry
-        for loop in self.loops:
-            self.facts = self.facts.loop(loop.var, loop.start, loop.stop, loop.step)
+        self.facts = within(entry, self.loops)
         self.guards: list[Expr] = []
         self.within(self.point, channel.points.shape)
 
@@ -195,7 +191,5 @@ class Copy:
         reads, writes = ((Region(buffer, tuple(map(Range, at)), span),) for buffer, at in (read, written))
         store = Store(*written, Load(*read, None, span), span=span)
         where = all_of(self.guards) if self.guards else None
-        nest: Stmt = Block(name, axes, (store,), where, reads, writes, span=span)
-        for loop in self.loops[::-1]:
-            nest = replace(loop, body=(nest,), span=span)
-        return nest
+        block = Block(name, axes, (store,), where, reads, writes, span=span)
+        return nest([replace(loop, span=span) for loop in self.loops], (block,))

@@ -9,16 +9,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from tirc.analysis.access import WORLD, Accesses, is_barrier, is_thread
+from tirc.analysis.access import WORLD, Accesses, first_barrier, is_thread
 from tirc.analysis.claims import judge
 from tirc.analysis.dependence import Dependence
 from tirc.analysis.layout import through_window
 from tirc.analysis.scope import may_jump
 from tirc.analysis.signature import refreshed
 from tirc.errors import TircError, note
-from tirc.ir import Alloc, Assert, Block, For, Init, Let, LoopKind, Match, PrimFunc, Stmt, View, While
+from tirc.ir import Alloc, Assert, Block, For, Init, Let, Match, PrimFunc, Stmt, View, While
 from tirc.ir.build import int_value
-from tirc.ir.walk import statements
 from tirc.schedule.axes import with_closed_blocks
 from tirc.schedule.staging.copies import Channel, Copy
 from tirc.schedule.staging.coverage import follows
@@ -78,7 +77,7 @@ class Staging:
         self._depth = len(scope.path) if scope else 0
         self._is_local = self.declaration is not None and len(self.declaration.path) > self._depth
         if self._is_local and self.declaration:
-            self._depth = len(self.declaration.path) - 1
+            self._depth = self.declaration.depth
 
     def levels(self, user: Cursor[Stmt]) -> list[Cursor[Stmt]]:
         """From the outermost that is in the scope and sees the source, down to `user` itself."""
@@ -120,7 +119,7 @@ class Staging:
             lasting=bool(far),
             passed_over=list(problems.values()),
         )
-        entry = _at(level, position)
+        entry = level.sibling(position)
         copy = self._copy_in(needed + (feeders if far else []), entry)
         plan.copies.append((position, copy.build(self.channel.name, level.stmt, inward=True)))
         return plan
@@ -137,7 +136,7 @@ class Staging:
         if any(it is not None for it in writes) or len(here) > self._depth + 1:
             start = first
         for position, stmt in enumerate(level.siblings[: level.position]):
-            if isinstance(stmt, (*_DECLARATIONS, Assert, Init)) or may_jump((stmt,)) or _waits(stmt):
+            if isinstance(stmt, (*_DECLARATIONS, Assert, Init)) or _interrupts(stmt):
                 start = max(start, position + 1) if position < first or isinstance(stmt, Init) else start
         return start
 
@@ -235,7 +234,7 @@ class Staging:
         if found is not None:
             raise self._interleaved(found)
 
-        entry = _at(level, first)
+        entry = level.sibling(first)
         facts = entry.facts
         exposed = [
             read
@@ -264,7 +263,7 @@ class Staging:
         here, siblings = address_of(level), level.siblings
         used = {position_beside(here, use.address) for use in others}
         for position in range(start, len(siblings)):
-            if position in used or may_jump((siblings[position],)) or _waits(siblings[position]):
+            if position in used or _interrupts(siblings[position]):
                 return position
         return len(siblings) if len(here) == self._depth + 1 else start
 
@@ -316,7 +315,7 @@ class Staging:
         return any(is_thread(it.stmt) and it.stmt.var in synchronized for it in only(For, level.path[:-1]))
 
     def _check_threads(self, level: Cursor[Stmt], first: int, last: int) -> None:
-        barrier = next(filter(is_barrier, statements(level.siblings[first : last + 1])), None)
+        barrier = first_barrier(level.siblings[first : last + 1])
         if barrier and self._among_threads(level) and any(use.writes for use in self.uses.all):
             raise Obstacle(
                 f"other threads may use {self.channel.source.name} while it is cached",
@@ -403,11 +402,7 @@ class Staging:
 
     def _check_claims(self, func: PrimFunc, level: Cursor[Stmt]) -> None:
         """A copy of a box may touch what other iterations of a parallel loop do."""
-        claimed = {
-            it.stmt.var: it.stmt
-            for it in only(For, level.path[:-1])
-            if it.stmt.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED)
-        }
+        claimed = {it.stmt.var: it.stmt for it in only(For, level.path[:-1]) if it.stmt.is_concurrent}
         if not claimed:
             return
         after = Accesses(func)
@@ -420,16 +415,13 @@ class Staging:
                     raise Obstacle(f"with these copies in it, {objection.message}", notes=objection.notes)
 
 
-def _at(level: Cursor[Stmt], position: int) -> Cursor[Stmt]:
-    return Cursor(level.func, level.siblings[position], level.parent, level.branch, position)
-
-
 def _name(user: Cursor[Stmt]) -> str:
     return f"block {user.stmt.name}" if isinstance(user.stmt, Block) else "a statement"
 
 
-def _waits(stmt: Stmt) -> bool:
-    return any(map(is_barrier, statements((stmt,))))
+def _interrupts(stmt: Stmt) -> bool:
+    """Whether `stmt` may leave its body, or let other threads run."""
+    return may_jump((stmt,)) or first_barrier((stmt,)) is not None
 
 
 def _repeats(stmt: Stmt) -> bool:

@@ -45,7 +45,7 @@ from tirc.schedule.staging.cache import carry_out
 from tirc.schedule.staging.copies import Channel, Indices
 from tirc.schedule.staging.levels import Staging
 from tirc.schedule.state import BlockRef, Schedule, step
-from tirc.schedule.tree import Cursor
+from tirc.schedule.tree import Cursor, guarded_facts
 
 
 @step
@@ -164,7 +164,7 @@ def _declared_in_scope(user: Cursor[Block]) -> set[Var | Buffer]:
 def _axes_in(user: Cursor[Block], exprs: Indices) -> list[Axis]:
     """The block's axes that `exprs` mention. Each is proved to stay in `range(stop)`."""
     block, used, moving = user.stmt, variables(*exprs), _declared_in_scope(user)
-    facts = user.facts if block.where is None else user.facts.assume(block.where)
+    facts = guarded_facts(user)
     axes = [axis for axis in block.axes if axis.var in used]
     for axis in axes:
         is_fixed = axis.stop.exact and moving.isdisjoint(variables(axis.stop))

@@ -23,7 +23,7 @@ from tirc.analysis.dependence import (
 from tirc.analysis.pairs import align, separates
 from tirc.arith import ZERO, Linear, to_expr
 from tirc.errors import Diagnostic, note
-from tirc.ir import INT64, Block, Body, Call, Evaluate, Match, PrimFunc, Stmt, Var, View, While
+from tirc.ir import INT64, Body, Call, Evaluate, Match, PrimFunc, Stmt, Var, View, While
 from tirc.ir.build import integer
 from tirc.ir.rewrite import with_bodies
 from tirc.ir.walk import buffers_used, expressions, is_effect, statements
@@ -125,7 +125,7 @@ class Uses:
         self, firsts: Iterable[Use], seconds: Sequence[Use], level: Cursor[Stmt]
     ) -> Dependence | None:
         """An element that a first use touches and then a second, in one run of the body of `level`."""
-        outside, depth = level.facts.scope, len(level.path) - 1
+        outside, depth = level.facts.scope, level.depth
         found = (self._meeting(a.home, b.home, outside, depth) for a in firsts for b in seconds)
         return next(filter(None, found), None)
 
@@ -169,7 +169,7 @@ def explain(dependence: Dependence) -> list[Diagnostic]:
     """The two accesses in words, each with its iteration and the element if there is a witness."""
     notes = []
     for number, access in enumerate((dependence.first, dependence.second)):
-        block = next((it for it in access.site.path[::-1] if isinstance(it, Block)), None)
+        block = access.site.block
         who, verb = "this" if block is None else f"block {block.name}", "write" if access.writes else "read"
         if dependence.witness is None:
             message = f"{who} may {verb} {'the same element' if number else access.buffer.name}"
