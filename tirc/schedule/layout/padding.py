@@ -19,7 +19,7 @@ from tirc.ir.rewrite import Rewriter, substitute
 from tirc.ir.walk import expressions, subexprs
 from tirc.schedule.descent import Descent, copy_of
 from tirc.schedule.grids import guard, tidied
-from tirc.schedule.hoisting import overtaken
+from tirc.schedule.order import overtaken
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 
 

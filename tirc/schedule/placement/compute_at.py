@@ -55,7 +55,7 @@ def compute_at(
     if not isinstance(loop, LoopRef):
         return
     move = _Placement(sch, block, loop)
-    reads = [read for _, read in clashes(move.writes, move.under(move.loop)) if not read.writes]
+    reads = [read for _, read in clashes(move.writes, move.neighbours) if not read.writes]
     if not reads or not move.forwards:
         hint = "to move a consumer to its producer, use reverse_compute_at"
         raise move.refusal("nothing in the loop reads its results", hint=hint)
@@ -119,12 +119,14 @@ class _Placement(Move):
         #: Those at the start of the loop's body.
         self.facts = facts_inside(self.anchor.facts, self.loop)
         self.writes = [access for access in self.old.accesses if access.writes]
+        #: The accesses of the loop's body. Those of its bounds come before any of them.
+        self.neighbours = [it for it in self.under(self.loop) if it.site.stmt is not self.loop]
 
     def insert(self, nest: Stmt, index: int) -> Moved:
         """The move, with `nest` after the block's producers in the loop's body and before its consumers."""
         body, depth = self.loop.body, len(self.anchor.path)
         first, last = 0, len(body)
-        for mine, other in clashes(self.old.accesses, self.under(self.loop)):
+        for mine, other in clashes(self.old.accesses, self.neighbours):
             position = body.index(other.site.way[depth])
             if self.forwards and mine.writes and not other.writes:
                 last = min(last, position)
@@ -285,7 +287,7 @@ class _Supply:
 
 def _remaining_terms(write: Access, move: _Placement) -> list[Linear]:
     """How far each reduce axis of `write` is from its last value, for those that the loops around move."""
-    around, facts = move.facts.scope - move.fixed, write.facts
+    around, facts = move.facts.scope - move.last.facts.scope, write.facts
     axes = (axis for stmt in write.site.path if isinstance(stmt, Block) for axis in stmt.axes)
     distances = (facts.index(it.stop) - 1 - facts.index(it.var) for it in axes if it.kind == "reduce")
     return [distance for distance in distances if not around.isdisjoint(distance.vars)]
@@ -295,7 +297,7 @@ def _supplies(move: _Placement) -> Iterator[_Supply]:
     """The ways to match the block's instances with the loop's iterations, the likeliest first."""
     seen = set()
     for end in ("max", "min"):
-        for write in move.under(move.loop)[::-1]:
+        for write in move.neighbours[::-1]:
             reads = [it for it in move.old.accesses if it.storage is write.storage and not it.writes]
             if write.writes and reads and write.storage is not WORLD:
                 supply = _Supply(move, write, reads, end)

@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Final
 
-from tirc.analysis.access import Access
+from tirc.analysis.access import Access, first_barrier
 from tirc.analysis.dependence import clashes, find_dependence, runs_first
 from tirc.analysis.image import covers
 from tirc.analysis.pairs import Touch
@@ -40,6 +40,7 @@ from tirc.ir import (
 from tirc.ir.build import TRUE, all_of, binary, chain
 from tirc.ir.rewrite import Rewriter, map_statements, substitute
 from tirc.ir.walk import size, subexprs, variables
+from tirc.schedule.order import false_claim, overlap
 from tirc.schedule.placement.elements import Inverse
 from tirc.schedule.placement.instances import Instances, acts, inside
 from tirc.schedule.placement.motion import (
@@ -47,10 +48,8 @@ from tirc.schedule.placement.motion import (
     Moved,
     accesses_near,
     explain,
-    false_claim,
     is_plain_temporary,
     names_in,
-    overlap,
     stranded,
     without,
 )
@@ -234,26 +233,25 @@ class _Producer:
         return [it for storage in storages for it in self.accesses.of[storage] if it.writes]
 
     def _top(self, access: Access) -> tuple[Cursor[Stmt], Stmt]:
-        """The outermost statements around the block and around `access` that differ."""
-        way = access.site.way
-        return next(
-            (mine, other)
-            for mine, other in zip(self.cursor.path, way, strict=False)
-            if mine.stmt is not other
-        )
+        """The outermost statements around the block and around `access` that differ.
+
+        If the access is in the header of a statement around the block, both are that statement.
+        """
+        pairs = list(zip(self.cursor.path, access.site.way, strict=False))
+        return next(((mine, other) for mine, other in pairs if mine.stmt is not other), pairs[-1])
 
     def reaches(self, read: Access) -> bool:
         """Whether `read` always gets a value of the block's. It is False if it never does."""
         write, name = self.write, self.store.buffer.name
         top, other = self._top(read)
-        outer, follows = top.facts, other in top.siblings[top.position :]
+        outer, follows = top.facts, other in top.siblings[top.position + 1 :]
         rivals = [
             it
             for it in self.accesses.of[write.storage]
             if follows and it.writes and it is not write and self._is_under(it, top.siblings[top.position :])
         ]
         for rival in rivals:
-            if overlap(write, rival, outer.scope) and (found := overlap(rival, read, outer.scope)):
+            if overlap(write, rival, top) and (found := overlap(rival, read, top)):
                 between = top.siblings[top.position + 1 : top.siblings.index(other)]
                 if any(self._is_under(it, between) and covers(it, read, outer) for it in rivals):
                     return False
@@ -265,7 +263,10 @@ class _Producer:
                 notes = [note("this load is a vector", read.node.span)]
                 raise _refusal(self.block, f"{name} is not read one element at a time", notes)
             return True
-        if not (runs_first(write, read) or any(isinstance(it.stmt, For | While) for it in top.path[:-1])):
+        recurs = isinstance(read.site.stmt, While) or any(
+            isinstance(it.stmt, For | While) for it in top.path[:-1]
+        )
+        if not (recurs or runs_first(write, read)):
             return False
         if find_dependence(write, read, outer.sizes) is None:
             return False
@@ -288,12 +289,9 @@ class _Producer:
             raise _refusal(
                 self.block, "its value is made of a name that is not in scope where it is read", notes
             )
-        if read.site.barriers != self.write.site.barriers and any(it.thread for it in read.loops):
-            raise _refusal(
-                self.block,
-                "a barrier stands between it and a load",
-                [note("it is read here", read.node.span)],
-            )
+        if self._lets_threads_in(read, top):
+            notes = [note("it is read here", read.node.span)]
+            raise _refusal(self.block, "a barrier stands between it and a load", notes)
         later = top.siblings[top.position :]
         writes = [it for it in self.input_writes if self._is_under(it, later)]
         loads = (it for it in subexprs(value) if isinstance(it, Load)) if writes else ()
@@ -301,9 +299,19 @@ class _Producer:
         neighbours = [it for it in writes if self._is_under(it, (top.stmt,))]
         beyond = [it for it in writes if not self._is_under(it, (top.stmt,))]
         for first, second in (*clashes(self._inputs, neighbours), *clashes(beyond, moved)):
-            if (found := overlap(first, second, top.facts.scope)) is not None:
+            if (found := overlap(first, second, top)) is not None:
                 why = f"{first.buffer.name} would be overwritten before it is read"
                 raise _refusal(self.block, why, explain(found))
+
+    def _lets_threads_in(self, read: Access, top: Cursor[Stmt]) -> bool:
+        """Whether other threads may run between the block and `read`."""
+        threads = {loop for loop in read.loops if loop.thread}
+        if read.site.barriers != self.write.site.barriers:
+            return bool(threads)
+        # A barrier after the load still comes before its next round.
+        rounds = [it for it in read.site.way[top.depth :] if isinstance(it, For | While)]
+        changes = (*self.input_writes, *(it for it in self.accesses.of[read.storage] if it.writes))
+        return first_barrier(rounds[:1]) is not None and any(threads & set(it.loops) for it in changes)
 
     def _as_access(self, read: Access, load: Load) -> Access:
         """`load`, made in place of `read`."""

@@ -28,6 +28,7 @@ from tirc.ir import INT32, Assert, Block, Call, Callee, Expr, For, Module, PrimF
 from tirc.ir.build import int_value, integer
 from tirc.ir.walk import expressions, is_effect, statements
 from tirc.schedule.iteration import nest
+from tirc.schedule.order import runs_once
 from tirc.schedule.state import BlockRef, Schedule
 from tirc.schedule.tree import Cursor, only
 
@@ -353,12 +354,6 @@ class Instances:
         axes = ", ".join(f"{axis.var.name}={evaluate(value, iteration)}" for axis, value in pairs)
         sizes = describe_sizes(self.outer, iteration)
         return f"the instance {axes or 'of the block'}" + (f" ({sizes})" if sizes else "")
-
-
-def runs_once(loop: For, facts: Facts) -> bool:
-    """Whether `loop`, which `facts` are inside, has at most one iteration."""
-    domain = facts.domains[loop.var]
-    return domain.full and facts.nonnegative(domain.low - domain.high)
 
 
 def _pruned(guard: Formula, facts: Facts) -> Formula:

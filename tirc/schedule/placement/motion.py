@@ -6,21 +6,15 @@ are the *stretch*. Outside it nothing changes its order, so each check is about 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from tirc.analysis.access import Access, Accesses, is_barrier
-from tirc.analysis.claims import Objection, judge
 from tirc.analysis.dependence import (
     Dependence,
     clashes,
-    common_loops,
-    find_dependence,
-    in_order,
-    runs_first,
 )
-from tirc.analysis.pairs import align, separates
 from tirc.analysis.scope import init_condition
 from tirc.errors import Diagnostic, TircError, note
 from tirc.ir import (
@@ -42,7 +36,8 @@ from tirc.ir import (
 from tirc.ir.build import integer
 from tirc.ir.rewrite import map_statements, with_bodies
 from tirc.ir.walk import buffers_used, declared, expressions, statements
-from tirc.schedule.placement.instances import Instances, inside, runs_once, trial
+from tirc.schedule.order import false_claim, overlap
+from tirc.schedule.placement.instances import Instances, acts, inside, trial
 from tirc.schedule.state import BlockRef, LoopRef, Schedule
 from tirc.schedule.tree import Cursor, cursors, guarded_facts, only
 
@@ -102,30 +97,15 @@ def without(block: Block, body: Body) -> Body:
     for stmt in body:
         if stmt is not block:
             new = with_bodies(stmt, [without(block, inner) for inner in stmt.bodies])
-            if new is stmt or not all(isinstance(it, Let | Alloc) for inner in new.bodies for it in inner):
+            if new is stmt or not _is_idle(new):
                 result.append(new)
     return tuple(result)
 
 
-def overlap(first: Access, second: Access, fixed: frozenset[Var]) -> Dependence | None:
-    """That `first` may touch an element before `second` does, while the `fixed` variables stay put."""
-    left, right = align((first, second))
-    outside = set(fixed)
-    for loop in common_loops(first, second):
-        if loop.var not in fixed and not runs_once(loop, first.facts):
-            if not separates(left, right, loop.var, outside):
-                break
-            outside.add(loop.var)
-    else:
-        if not runs_first(first, second) or separates(left, right, None, outside):
-            return None
-    return find_dependence(first, second, fixed, lambda a, b: in_order(first, a, second, b))
-
-
-def false_claim(accesses: Callable[[], Accesses], loops: Iterable[Cursor[For]]) -> Objection | None:
-    """A witness against one of `loops` that does not run in order."""
-    claiming = (it.stmt for it in loops if it.stmt.is_concurrent)
-    return next((it for loop in claiming if (it := judge(accesses(), loop)) and it.refuted), None)
+def _is_idle(nest: Stmt) -> bool:
+    """Whether `nest` holds only declarations, and neither it nor they make a call."""
+    only_declares = all(isinstance(it, Let | Alloc) for inner in nest.bodies for it in inner)
+    return only_declares and not any(map(acts, expressions((nest,))))
 
 
 def explain(dependence: Dependence) -> Sequence[Diagnostic]:
@@ -153,7 +133,7 @@ class Move:
         self.forwards = self.source.position < self.target.position
         first, last = (self.source, self.target) if self.forwards else (self.target, self.source)
         self.stretch = first.siblings[first.position : last.position + 1]
-        self.fixed = last.facts.scope
+        self.last = last
         for stmt in statements(self.stretch):
             if isinstance(stmt, Jump) or is_barrier(stmt):
                 what = "a barrier" if is_barrier(stmt) else f"a {getattr(stmt, 'kind', '')}"
@@ -260,7 +240,7 @@ class Moved:
 
     def require_order(self, pairs: Iterable[tuple[Access, Access]]) -> None:
         for first, second in pairs:
-            if (found := overlap(first, second, self.move.fixed)) is not None:
+            if (found := overlap(first, second, self.move.last)) is not None:
                 name = first.buffer.name
                 mine, other = (first, second) if inside(self.move.block, first) else (second, first)
                 if mine.writes:

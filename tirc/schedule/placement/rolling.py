@@ -42,15 +42,9 @@ from tirc.ir.rewrite import Rewriter, substitute
 from tirc.ir.walk import statements
 from tirc.schedule.buffers import buffer_of
 from tirc.schedule.inverse import put
-from tirc.schedule.placement.instances import Instances, inside, runs_once, trial
-from tirc.schedule.placement.motion import (
-    accesses_near,
-    false_claim,
-    is_plain_temporary,
-    names_in,
-    opened,
-    stranded,
-)
+from tirc.schedule.order import false_claim, runs_once
+from tirc.schedule.placement.instances import Instances, inside, trial
+from tirc.schedule.placement.motion import accesses_near, is_plain_temporary, names_in, opened, stranded
 from tirc.schedule.placement.splicing import Splicer
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 from tirc.schedule.tree import Cursor, only

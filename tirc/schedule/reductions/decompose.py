@@ -22,8 +22,8 @@ from tirc.ir import Alloc, Attrs, Block, Expr, For, Init, Stmt, Var
 from tirc.ir.build import binary, cast
 from tirc.ir.walk import statements, variables
 from tirc.schedule.descent import Descent, copy_of, needed, runs
-from tirc.schedule.hoisting import is_at_start, overtaken
 from tirc.schedule.inverse import solve
+from tirc.schedule.order import is_at_start, overtaken
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 
 

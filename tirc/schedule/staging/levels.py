@@ -9,8 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from tirc.analysis.access import WORLD, Accesses, first_barrier, is_thread
-from tirc.analysis.claims import judge
+from tirc.analysis.access import WORLD, first_barrier, is_thread
 from tirc.analysis.dependence import Dependence
 from tirc.analysis.layout import through_window
 from tirc.analysis.scope import may_jump
@@ -19,6 +18,7 @@ from tirc.errors import TircError, note
 from tirc.ir import Alloc, Assert, Block, For, Init, Let, Match, PrimFunc, Stmt, View, While
 from tirc.ir.build import int_value
 from tirc.schedule.axes import with_closed_blocks
+from tirc.schedule.order import broken_claim
 from tirc.schedule.staging.copies import Channel, Copy
 from tirc.schedule.staging.coverage import follows
 from tirc.schedule.staging.uses import (
@@ -29,6 +29,7 @@ from tirc.schedule.staging.uses import (
     edited,
     encloses,
     explain,
+    meeting,
     position_beside,
 )
 from tirc.schedule.tree import Cursor, cursors, only
@@ -150,7 +151,7 @@ class Staging:
                 notes=[note(f"this may write {source}", through.home.node.span)],
                 hint='use cache_inplace, or pass a pointer that promises less, such as access_ptr("r")',
             )
-        if (found := self.uses.meeting(writes, reads, level)) is None:
+        if (found := meeting(writes, reads, level)) is None:
             return None
         return Obstacle(
             f"{name} would read stale values: {source} is written after it is copied",
@@ -228,9 +229,9 @@ class Staging:
         # Until the write-back nobody else may need a new value. Until the last use nobody else may make one.
         foreign = self._within(level, first, max(done, last + 1), [use for use in others if use.writes])
         early = self._within(level, first, done, foreign)
-        found = self.uses.meeting(
-            writes, self._within(level, first, done, others), level
-        ) or self.uses.meeting(foreign, [use for use in mine if not use.writes], level)
+        found = meeting(writes, self._within(level, first, done, others), level) or meeting(
+            foreign, [use for use in mine if not use.writes], level
+        )
         if found is not None:
             raise self._interleaved(found)
 
@@ -389,7 +390,9 @@ class Staging:
         func = _with_true_regions(func, [level, *plan.users])
         if level.scope is not None and only(For, level.scope.path):
             func = with_closed_blocks(func)
-        self._check_claims(func, level)
+        # A copy of a box may touch what other iterations of a parallel loop do.
+        if objection := broken_claim(self.func, func, (it.stmt for it in only(For, level.path[:-1]))):
+            raise Obstacle(f"with these copies in it, {objection.message}", notes=objection.notes)
         return func
 
     def _declared_at(self, home: Cursor[Stmt]) -> int:
@@ -399,20 +402,6 @@ class Staging:
             beside = position_beside(address_of(home), address_of(self.declaration))
             start = 0 if beside is None else beside + 1
         return next(n for n in range(start, len(siblings)) if not isinstance(siblings[n], Alloc))
-
-    def _check_claims(self, func: PrimFunc, level: Cursor[Stmt]) -> None:
-        """A copy of a box may touch what other iterations of a parallel loop do."""
-        claimed = {it.stmt.var: it.stmt for it in only(For, level.path[:-1]) if it.stmt.is_concurrent}
-        if not claimed:
-            return
-        after = Accesses(func)
-        for var, old in claimed.items():
-            loop = after.loop_sites[var].stmt
-            assert isinstance(loop, For)
-            if (objection := judge(after, loop)) is not None and objection.refuted:
-                before = judge(Accesses(self.func), old)
-                if before is None or not before.refuted:
-                    raise Obstacle(f"with these copies in it, {objection.message}", notes=objection.notes)
 
 
 def _name(user: Cursor[Stmt]) -> str:

@@ -10,23 +10,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tirc.analysis.access import Access, Accesses, is_thread
+from tirc.analysis.access import Access, Accesses
 from tirc.analysis.dependence import (
     Dependence,
-    common_loops,
     describe_element,
     describe_iteration,
-    find_dependence,
-    in_order,
-    runs_first,
 )
-from tirc.analysis.pairs import align, separates
 from tirc.arith import ZERO, Linear, to_expr
 from tirc.errors import Diagnostic, note
-from tirc.ir import INT64, Body, Call, Evaluate, Match, PrimFunc, Stmt, Var, View, While
+from tirc.ir import INT64, Body, Call, Evaluate, Match, PrimFunc, Stmt, Var, View
 from tirc.ir.build import integer
 from tirc.ir.rewrite import with_bodies
 from tirc.ir.walk import buffers_used, expressions, is_effect, statements
+from tirc.schedule.order import overlap
 from tirc.schedule.staging.copies import Channel
 from tirc.schedule.tree import Cursor, cursors
 
@@ -121,32 +117,10 @@ class Uses:
         at = self.place.indices(map(Linear.of, anywhere))
         return access._replace(buffer=source, place=self.place, indices=at, facts=facts, definite=False)
 
-    def meeting(
-        self, firsts: Iterable[Use], seconds: Sequence[Use], level: Cursor[Stmt]
-    ) -> Dependence | None:
-        """An element that a first use touches and then a second, in one run of the body of `level`."""
-        outside, depth = level.facts.scope, level.depth
-        found = (self._meeting(a.home, b.home, outside, depth) for a in firsts for b in seconds)
-        return next(filter(None, found), None)
 
-    def _meeting(self, a: Access, b: Access, outside: frozenset[Var], depth: int) -> Dependence | None:
-        loops = [loop for loop in common_loops(a, b) if loop.var not in outside]
-        around = [x for x, y in zip(a.site.path[depth:], b.site.path[depth:], strict=False) if x is y]
-        repeats = any(isinstance(stmt, While) for stmt in (*around, a.site.stmt, b.site.stmt))
-        turns = any(is_thread(loop) and loop.var in self.accesses.synchronized for loop in loops)
-        ordered = not repeats and not turns  # otherwise the text does not say which comes first
-        left, right = align((a, b))
-        if separates(left, right, None, outside):
-            return None
-        if ordered and not runs_first(a, b):
-            held = set(outside)
-            for loop in loops:
-                if not separates(left, right, loop.var, held):
-                    break
-                held.add(loop.var)
-            else:
-                return None
-        return find_dependence(a, b, outside, lambda x, y: in_order(a, x, b, y) if ordered else "true")
+def meeting(firsts: Iterable[Use], seconds: Sequence[Use], level: Cursor[Stmt]) -> Dependence | None:
+    """An element that a first use touches and then a second, in one run of the body of `level`."""
+    return next(filter(None, (overlap(a.home, b.home, level) for a in firsts for b in seconds)), None)
 
 
 def _without_strangers(func: PrimFunc, channel: Channel) -> Body:
