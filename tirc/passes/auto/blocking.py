@@ -24,7 +24,7 @@ Block: TypeAlias = Mapping[Loop, int]
 _THREADS: Final = {2: 0.75, 4: 0.15, 8: 0.07, 16: 0.03}
 #: The cycles that starting a task takes.
 _TASK: Final = 600
-#: In cycles for each byte from beyond the second cache: if the core waits for it, and if it computes meanwhile.
+#: In cycles for each byte from beyond the second cache: if the core waits, and if it computes meanwhile.
 _FETCH: Final = 1 / 20
 _PREFETCH: Final = 1 / 100
 #: In cycles, for the prefetchers to find a new row.
@@ -118,7 +118,9 @@ class _Model:
             self._bytes = 1 if has_bytes else 2
             self._rate *= 4 // self._bytes
         self._stride = abs(across.operand.stride(across.loops[-1]) or 0)
-        self._is_skinny = down.size < _FEW_ROWS
+        depth = prod(loop.size for loop in found.stage.reducing)
+        is_sliding = reach(across.operand, self._whole) < across.size * depth
+        self._is_skinny = down.size < _FEW_ROWS and not is_sliding
 
     def blockings(self, whole: Side | None) -> Iterator[Blocking]:
         down, across = self._down, self._across
@@ -193,7 +195,7 @@ class _Model:
         cycles = products * slowdown + packed / self._hardware.vector_bytes * copying + results
         cycles += panel * _FETCH + streamed * _PREFETCH
 
-        # What is used again should stay in the cache: results, a sliding window, a transposed operand's lines.
+        # These are used again: results, a sliding window, and the lines of a transposed operand.
         held = (
             rows * columns * stage.write.buffer.dtype.bytes * (is_turned + (self._has_epilogue or passes > 1))
         )

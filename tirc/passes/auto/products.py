@@ -16,6 +16,7 @@ from math import prod
 from typing import Final, NamedTuple
 
 from tirc.errors import TircError
+from tirc.ir import Load, Var
 from tirc.ir.stmt import BLOCKED
 from tirc.passes.auto.blocking import Blocking, choose_blocking, even_block, reach
 from tirc.passes.auto.contractions import Contraction, Side, contraction_of, is_contraction
@@ -27,6 +28,7 @@ from tirc.schedule.loops.counting import add_unit_loop, fuse, split
 from tirc.schedule.loops.marks import annotate, parallel
 from tirc.schedule.loops.reorder import reorder
 from tirc.schedule.placement.compute_at import compute_at, reverse_compute_at
+from tirc.schedule.placement.inline import compute_inline
 from tirc.schedule.state import BlockRef, LoopRef, Schedule
 
 #: A producer runs inside the tasks if what they repeat of it is at most this part of their work.
@@ -42,6 +44,7 @@ _MOST_STAGES: Final = 12
 
 
 def schedule_product(graph: Graph, stage: Stage) -> None:
+    stage = _without_copies(graph, stage)
     if graph.may_fuse and (chain := _chain_from(graph, stage)):
         with graph.attempt() as done:
             _schedule_chain(graph, chain)
@@ -53,6 +56,22 @@ def schedule_product(graph: Graph, stage: Stage) -> None:
     producers = _producers(graph, found, blocking)
     tasks = _cut(graph.sch, found.stage, blocking)
     _finish(graph, tasks, producers, epilogue)
+
+
+def _without_copies(graph: Graph, stage: Stage) -> Stage:
+    """Reads operands where they first lie. A copy or a transpose of one is the back end's to make."""
+    for buffer in dict.fromkeys(use.buffer for use in stage.reads if graph.may_fuse):
+        producer = graph.producer(buffer) if graph.is_temporary(buffer) else None
+        if producer is None or producer.reducing or not isinstance(producer.stores[0].value, Load):
+            continue
+        is_plain = all(
+            isinstance(it.atom, Var) or not it.terms for use in producer.reads for it in use.indices
+        )
+        if is_plain and graph.consumers(producer) == [stage]:
+            with graph.attempt():
+                compute_inline(graph.sch, producer.ref)
+            stage = graph.stage(stage.ref) or stage
+    return stage
 
 
 def _described(graph: Graph, stage: Stage) -> Contraction:

@@ -16,6 +16,7 @@ from tirc.arith import Facts, Test
 from tirc.arith.linear import conjuncts
 from tirc.backend.llvm.prepare.kernels import rewrite
 from tirc.backend.llvm.prepare.nest import Axis, Nest, nest_of
+from tirc.backend.llvm.prepare.prefetch import with_prefetches
 from tirc.backend.llvm.prepare.rows import by_rows
 from tirc.backend.llvm.prepare.sharing import rows_together
 from tirc.backend.llvm.prepare.transposes import transposed_reads
@@ -37,6 +38,7 @@ from tirc.ir import (
     PrimFunc,
     Stmt,
     Store,
+    Var,
     View,
 )
 from tirc.ir.rewrite import with_bodies
@@ -74,9 +76,15 @@ class _Finder:
     def __init__(self, storages: Storages, options: Options) -> None:
         self._overlap = storages.overlap
         self._options = options
+        self._tile: Var | None = None  # of the innermost parallel loop around
         self._is_blocked = False  # inside a loop with that hint
 
     def finish(self, parts: list[_Found]) -> Body:
+        found = [(at, nest) for at, (_, nest) in enumerate(parts) if nest and nest.axes]
+        if self._tile is not None and not self._is_blocked:
+            for number, busy in with_prefetches([nest for _, nest in found], self._tile).items():
+                at = found[number][0]
+                parts = [*parts[:at], parts[at]._replace(nest=busy), *parts[at + 1 :]]
         return tuple(
             stmt
             for body, nest in parts
@@ -103,6 +111,11 @@ class _Finder:
             found = self._statement(stmt, facts)
             self._is_blocked = False
             return _Found(self.finish([found])) if found.nest and found.nest.reducing else found
+        if isinstance(stmt, For) and is_parallel(stmt) and self._tile is not stmt.var:
+            outer, self._tile = self._tile, stmt.var
+            found = self._statement(stmt, facts)
+            self._tile = outer
+            return found
         if isinstance(stmt, Store):
             rows = by_rows(stmt, facts, self._overlap)
             return _Found((rows,)) if rows else _Found((stmt,), nest_of(stmt, facts, self._overlap))
@@ -137,7 +150,8 @@ class _Finder:
         axis = grown.axes[0]
         if is_window(grown) and not axis.parallel:
             return grown
-        if nest.reducing and (not axis.bounded or (is_window(nest) and (nest.lazy or len(nest.spatial) > 1))):
+        is_stencil = is_window(nest) and (nest.lazy or (len(nest.spatial) > 1 and not self._is_blocked))
+        if nest.reducing and (not axis.bounded or is_stencil):
             return None
         if axis.parallel:
             gains = axis in transposed_reads(grown).values() or (

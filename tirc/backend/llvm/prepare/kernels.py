@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Final
 
 from tirc.arith import Facts, Test, to_condition
-from tirc.arith.linear import junction
+from tirc.arith.linear import Extreme, junction
 from tirc.backend.llvm.prepare.loops import plain, scoped, whole_tiles
 from tirc.backend.llvm.prepare.maps import in_vectors
-from tirc.backend.llvm.prepare.nest import Nest
+from tirc.backend.llvm.prepare.nest import Axis, Nest
 from tirc.backend.llvm.prepare.packing import Packer, in_panels
 from tirc.backend.llvm.prepare.registers import in_registers
 from tirc.backend.llvm.prepare.tiles import Tile, choose_tile, narrow_factors
 from tirc.backend.llvm.prepare.transposes import in_squares, transposed_reads
 from tirc.backend.llvm.prepare.windows import is_window, written_out
 from tirc.backend.llvm.unit import Options
-from tirc.ir import Body, If
+from tirc.ir import Body, If, Var
 
 _THIN: Final = 4
 
@@ -43,6 +44,39 @@ def _elementwise(nest: Nest, options: Options) -> Body | None:
 
 
 def _reduction(nest: Nest, options: Options) -> Body | None:
+    """If the lanes would best lie along an axis with just two possible extents, each has its own tiles."""
+    short = {axis.var: last for axis in nest.spatial if (last := _short_extent(axis))}
+    tile = (
+        choose_tile(
+            _fixed(nest, {axis.var: axis.extent for axis in nest.spatial if axis.var in short}), options
+        )
+        if short
+        else None
+    )
+    if tile is None or tile.vector.var not in short:
+        return _packing(nest, options)
+    axis = next(it for it in nest.axes if it.var is tile.vector.var)
+    versions = (_fixed(nest, {axis.var: extent}) for extent in (axis.extent, short[axis.var]))
+    whole, last = (_packing(it, options) or plain(it) for it in versions)
+    return (If(to_condition(Test(axis.trips - axis.extent), Facts()), whole, last),)
+
+
+def _short_extent(axis: Axis) -> int | None:
+    """The 8 of a limit such as `min(32, 104 - 32 * t)`, which is otherwise the extent, or not positive."""
+    match [] if axis.limit is None or axis.limit.constant else list(axis.limit.terms.items()):
+        case [(Extreme("min", a, b), weight)] if a.value is not None or b.value is not None:
+            most, left = (a * weight, b * weight) if b.terms else (b * weight, a * weight)
+            if most.value == axis.extent and all(it % axis.extent == 0 for it in left.terms.values()):
+                return left.constant % axis.extent
+    return None
+
+
+def _fixed(nest: Nest, extents: Mapping[Var, int]) -> Nest:
+    axes = (it._replace(extent=extents[it.var], limit=None) if it.var in extents else it for it in nest.axes)
+    return replace(nest, axes=tuple(axes))
+
+
+def _packing(nest: Nest, options: Options) -> Body | None:
     packer = Packer(options, partial(_copy, options=options))
     converted = packer.converted(nest)
     if (tile := choose_tile(converted, options)) is None:
@@ -76,7 +110,11 @@ def _copy(nest: Nest, options: Options) -> Body:
 
 def _tiled(nest: Nest, tile: Tile, options: Options) -> Body:
     """What whole tiles leave of a reducing axis is a nest of its own, unless it is masked."""
-    masks = tile.vector.limit is not None and narrow_factors(nest, options) is None
+    is_dot = len(nest.reads) > 1 and all(
+        it.buffer.dtype.bits >= 32 and it.stride(tile.vector) in (0, 1) for it in nest.reads.values()
+    )
+    masks = (tile.vector.limit is not None or is_dot) and narrow_factors(nest, options) is None
+    masks &= not nest.facts.may_divide_by_zero(nest.value)
     cut = tuple(axis for axis in nest.reducing if axis != tile.vector or not masks)
     nest, rests = whole_tiles(nest, cut, tile.shape)
     body = in_registers(nest, tile, options)

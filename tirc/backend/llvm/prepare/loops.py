@@ -74,7 +74,7 @@ def tile_loops(
     whole = loop(ZERO, count, shape)
     if spare == ZERO:
         return (whole,)
-    if spare.value is not None:
+    if spare.value is not None and (axis.var is not shape.vector or nest.place.stride(axis)):
         last = {**point, axis.var: count * size}
         return whole, *tile_loops(nest, axes[1:], shape.with_size(axis, spare.value), last, body)
     if axis.var is not shape.vector:

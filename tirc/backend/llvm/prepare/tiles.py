@@ -183,7 +183,7 @@ class _Search:
             count = axis.extent // self._lanes if axis == self._vector else axis.extent
             return [it for it in _REDUCING_FACTORS if it <= count and (count % it == 0 or count >= 4 * it)]
         count = -(-axis.extent // self._lanes) if axis == self._vector else axis.extent
-        most = _CONFLICT_ROWS if axis in self._crowded else count
+        most = _CONFLICT_ROWS if axis in self._crowded or self._vector in self._nest.reducing else count
         return [factor for factor in _FACTORS if factor <= min(count, most)]
 
     def tiles(self) -> Iterator[tuple[float, Tile]]:
