@@ -61,7 +61,9 @@ def test_the_readme_lists_every_page():
         "docs/schedules.md",
         "docs/optimizer.md",
         "docs/memory.md",
+        "docs/graphs.md",
         "docs/offloading.md",
+        "docs/tensorize.md",
     ],
 )
 def test_commands_succeed(page):

@@ -43,7 +43,7 @@ IN_BODY = [
     ('T.func_attr({"a": metadata["x"][0]})', "metadata", "left out of the text"),
     ('T.call_packed("f")', "T.call_packed", "T.call_extern"),
     ('A[0] = T.call_llvm_pure_intrin("float32", 1)', "T.call_llvm_pure_intrin", "intrinsic of one target"),
-    ("T.tvm_mma_sync(A.data)", "T.tvm_mma_sync", "wmma"),
+    ("T.tvm_bmma_sync(A.data)", "T.tvm_bmma_sync", "one GPU"),
     ('t = T.alloc_buffer(4, "float8_e4m3fn")', '"float8_e4m3fn"', "no float8_e4m3fn type"),
     ("total = 1\nA[0] = totl", "totl", "did you mean total?"),
     ("A[0] = T.sqtr(y)", "T.sqtr", "did you mean T.sqrt?"),

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tirc.ir import Binary, Buffer, Expr, Match, Var
-from tirc.ir.build import binary, int_value, integer
+from tirc.ir import Binary, Buffer, Expr, Match, Ramp, Var
+from tirc.ir.build import binary, cast, int_value, integer
 
 
 def _times(a: Expr, b: Expr) -> Expr:
@@ -52,7 +52,15 @@ def through_window(match: Match, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
     origin = window_origin(match)
     skipped = len(origin) - len(indices)
     pairs = zip(origin[skipped:], indices, strict=True)
-    return origin[:skipped] + tuple(b if int_value(a) == 0 else binary("+", a, b) for a, b in pairs)
+    return origin[:skipped] + tuple(_shifted(index, start) for start, index in pairs)
+
+
+def _shifted(index: Expr, start: Expr) -> Expr:
+    """A ramp stays one, so that its lanes are still seen to be evenly spaced."""
+    if isinstance(index, Ramp) and index.exact and start.exact:
+        base = _shifted(index.base, start)
+        return Ramp(base, cast(index.stride, base.dtype), index.dtype.lanes, index.span)
+    return index if int_value(start) == 0 else binary("+", start, index)
 
 
 def window_layout(match: Match) -> list[tuple[Expr, Expr]]:

@@ -65,7 +65,11 @@ def opt(job: Job, file: str, specs: tuple[str, ...], output: str) -> None:
 @func_option
 @remarks_option
 def check(
-    files: tuple[str, ...], schedule: Source | None, intrin: tuple[Source, ...], func: str | None, remarks: bool
+    files: tuple[str, ...],
+    schedule: Source | None,
+    intrin: tuple[Source, ...],
+    func: str | None,
+    remarks: bool,
 ) -> bool:
     """Check names, types, bounds and loop kinds.
 

@@ -6,7 +6,6 @@ and lie in larger arrays, so that a write to any other element is caught as well
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Final
 
@@ -14,13 +13,14 @@ import numpy as np
 
 from tirc.analysis.effects import written_params
 from tirc.analysis.layout import offset_multiple
+from tirc.analysis.reduction import update_of
 from tirc.backend.interpreter import Interpreter
 from tirc.backend.numbers import Array, address_of, numpy_dtype
 from tirc.backend.shim import Externs
 from tirc.backend.sizes import evaluate
 from tirc.driver.arrays import differences
 from tirc.errors import Diagnostic, TircError, note
-from tirc.ir import Buffer, DType, Module, PrimFunc, Var
+from tirc.ir import Buffer, DType, Module, PrimFunc, Stmt, Store, Var
 from tirc.ir.build import int_value, integer
 from tirc.ir.floats import greatest
 from tirc.ir.rewrite import Rewriter
@@ -46,7 +46,7 @@ def first_fault(intrinsic: Intrinsic, externs: Externs, trials: int, seed: int) 
     expected, actual = Interpreter(Module((desc,))), Interpreter(Module((impl,)), None, externs)
     outputs = [param in written_params(Module((desc,)), desc) for param in desc.params]
     generator = np.random.default_rng(seed)
-    rounds = any(getattr(it, "axes", ()) and it.axes[-1].kind == "reduce" for it in statements(desc.body))  # type: ignore[attr-defined]
+    rounds = any(map(_accumulates, statements(desc.body)))
 
     def run() -> Diagnostic | None:
         for trial in range(trials):
@@ -95,6 +95,10 @@ def first_fault(intrinsic: Intrinsic, externs: Externs, trials: int, seed: int) 
         return error.diagnostic
 
 
+def _accumulates(stmt: Stmt) -> bool:
+    return isinstance(stmt, Store) and update_of(stmt) is not None
+
+
 def _at_start(func: PrimFunc, *, dense: bool) -> PrimFunc:
     """`func` for arguments that begin where their pointers do; if `dense`, also for row-major ones."""
     offsets = {it.offset: integer(0, it.offset.dtype) for it in func.buffers if isinstance(it.offset, Var)}
@@ -111,6 +115,7 @@ def _values(param: Buffer | Var, kind: str, generator: Generator, *, modest: boo
     shape = [int_value(it) or 1 for it in param.shape] if isinstance(param, Buffer) else []
     shape += [param.dtype.lanes] * (param.dtype.lanes > 1)
     low, high, extremes = _range_of(dtype, modest)
+    drawn: Array
     if kind == "small values":
         drawn = generator.integers(0 if low >= 0 else -3, 2 if dtype.is_bool else 4, shape)
     elif kind == "any values" and dtype.is_float:
@@ -131,8 +136,8 @@ def _range_of(dtype: DType, modest: bool) -> tuple[Any, Any, list[float]]:
     if not dtype.is_float:
         low, high = dtype.limits
         return low, high, [1, low, high, 0, high - 1, max(low, -1)]
-    high = 2.0 if modest else greatest(dtype)  # type: ignore[assignment]
-    return -high, high, [1.0, -high, high, 0.0, -0.0, np.inf, -np.inf, np.nan]
+    top = 2.0 if modest else greatest(dtype)
+    return -top, top, [1.0, -top, top, 0.0, -0.0, np.inf, -np.inf, np.nan]
 
 
 def _lay_out(
@@ -152,7 +157,7 @@ def _lay_out(
         if isinstance(stride, Var) and stride not in chosen:
             is_free = stride in told_variables(impl) and not is_dense
             chosen[stride] = dense + int(generator.integers(0, 8)) * multiple * is_free
-        strides.append(dense if stride is None else evaluate(stride, _as_sizes(chosen)))
+        strides.append(dense if stride is None else evaluate(stride, chosen))
         dense = max(dense, strides[-1] * values.shape[number])
     align = max(param.align or 1, DEFAULT_ALIGN) * multiple
     memory = generator.integers(
@@ -165,7 +170,3 @@ def _lay_out(
     view: Array = np.ndarray(values.shape, values.dtype, memory, start, steps)
     view[...] = values
     return memory, view
-
-
-def _as_sizes(chosen: Mapping[Var, int]) -> dict[Var, int | float]:
-    return dict(chosen)

@@ -97,6 +97,8 @@ PIPELINES: Final[Mapping[str, Callable[[], list[Pass]]]] = {
     "lower": lowering,
 }
 
+_ON_REQUEST: Final[tuple[type[Pass], ...]] = (CacheRead, CacheWrite, Tensorize)
+
 PASSES: Final[Mapping[str, type[Pass]]] = {
-    kind.name: kind for kind in (CacheRead, CacheWrite, Tensorize, *map(type, (*lowering(2), *for_cpu())))
+    kind.name: kind for kind in (*_ON_REQUEST, *(type(it) for it in (*lowering(2), *for_cpu())))
 }

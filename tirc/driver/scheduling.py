@@ -33,7 +33,11 @@ def apply_schedule(
     start = perf_counter()
     script = Script(options.schedule)
     sch = Schedule(
-        module, options.func, strict_float=options.strict_float, intrin=options.intrin, simulate=options.simulate
+        module,
+        options.func,
+        strict_float=options.strict_float,
+        intrin=options.intrin,
+        simulate=options.simulate,
     )
     changes = []
     for line in script.lines:

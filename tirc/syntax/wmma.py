@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tirc.errors import TircError, note
@@ -15,6 +14,7 @@ from tirc.ir import (
     Call,
     Callee,
     Data,
+    Evaluate,
     Expr,
     Match,
     PrimFunc,
@@ -114,7 +114,7 @@ def settled(func: PrimFunc) -> PrimFunc:
         if (implied := layouts.implied(call)) is None:
             message = "an operand of this multiplication is loaded both as row_major and as col_major"
             raise TircError(message, call.span, hint="give each layout a buffer of its own")
-        return (replace(stmt, value=call.with_args((*call.args, *map(Str, implied)))),)  # type: ignore[call-arg]
+        return (Evaluate(call.with_args((*call.args, *map(Str, implied))), stmt.span),)
 
     return update(func, body=map_statements(func.body, settle))
 

@@ -214,9 +214,9 @@ class Expressions(Frame):
             case Call(_, "pow") if isinstance(exponent := _uniform(expr.args[1]), Const):
                 return self.unit.math.power(expr.dtype.scalar, self.value(expr.args[0], mask), exponent.value)
             case Call(_, name) if name == DOT4:
-                total, a, b = (self.value(arg, mask) for arg in expr.args)
+                total, left, right = (self.value(arg, mask) for arg in expr.args)
                 signed = [arg.dtype.kind == "int" for arg in expr.args[1:]]
-                return dot4(self.unit.options.target, total, a, b, signed)
+                return dot4(self.unit.options.target, total, left, right, signed)
             case Call(_, name):
                 args = [self.value(arg, mask) for arg in expr.args]
                 return operators.intrinsic(name, expr.dtype, [arg.dtype for arg in expr.args], args)

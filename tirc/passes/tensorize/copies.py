@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import takewhile
 from math import prod
 from typing import Final, NamedTuple
 
@@ -23,7 +24,6 @@ from tirc.passes.place_buffers import PlaceBuffers
 from tirc.passes.planning.seating import ALIGN
 from tirc.passes.shrink_buffers import ShrinkBuffers
 from tirc.passes.tensorize.plans import Nest, Operand, Plan, lies_in_rows, only_moves
-from tirc.schedule.buffers import listed
 from tirc.schedule.index_map import IndexMap
 from tirc.schedule.intrinsics.library import Intrinsic
 from tirc.schedule.intrinsics.tensorize import description
@@ -107,21 +107,24 @@ class Copies:
     def _route(self, tiled: Tiled, number: int) -> list[tuple[str, bool]]:
         """The scopes from the operand towards the block, each with whether an intrinsic moves it there."""
         operand = self._operands(tiled)[number]
-        home, scopes = operand.given.buffer.scope, [operand.param.scope]
-        while scopes[0] != home:
-            ends = [(to, source) if number else (source, to) for source, to in self._movers]
-            further = [
-                far.scope
-                for near, far in ends
-                if (near.scope, near.dtype) == (scopes[0], operand.param.dtype)
+        home, wanted = operand.given.buffer.scope, operand.param.scope
+        hops = [
+            (source.scope, target.scope) if number else (target.scope, source.scope)
+            for source, target in self._movers
+            if source.dtype is operand.param.dtype
+        ]
+        paths = [[wanted]]
+        for path in paths:  # breadth first, as the list grows
+            reached = {it[0] for it in paths}
+            paths += [
+                [far, *path]
+                for far in dict.fromkeys(far for far, near in hops if near == path[0])
+                if far not in reached
             ]
-            if not (further := [scope for scope in further if scope not in scopes]):
-                break
-            scopes.insert(0, home if home in further else further[0])
+        scopes = next((path for path in paths if path[0] == home), paths[:2][-1])
         route = [(scope, bool(position)) for position, scope in enumerate(scopes)]
-        return (
-            route[1:] if len(route) > 1 and scopes[0] == home and self._is_laid_out(tiled, operand) else route
-        )
+        is_there = len(route) > 1 and scopes[0] == home and self._is_laid_out(tiled, operand)
+        return route[is_there:]
 
     def _is_laid_out(self, tiled: Tiled, operand: Operand) -> bool:
         nest, digits = self._nest(tiled), tiled.plan.digits
@@ -140,8 +143,7 @@ class Copies:
         names = tuple(f"i{n}" for n in range(len(axes)))
         index_map = IndexMap(names, lambda point: tuple(point[n] for n in order))
         if number:
-            which = listed(nest.cursor, "read").index(operand.given.buffer)
-            reindex_cache_read(self.sch, tiled.block, which, scope, index_map)
+            reindex_cache_read(self.sch, tiled.block, nest.read_number(operand), scope, index_map)
         else:
             reindex_cache_write(self.sch, tiled.block, 0, scope, index_map)
 
@@ -166,7 +168,7 @@ class Copies:
             return (*indices[: rank - len(pairs)], *tiles, *within)
 
         index_map = IndexMap(tuple(f"i{n}" for n in range(rank)), by_tiles)
-        which = listed(self._nest(tiled).cursor, "read").index(operand.given.buffer) if number else 0
+        which = self._nest(tiled).read_number(operand) if number else 0
         transform_layout(self.sch, tiled.block, ("read" if number else "write", which), index_map)
 
     # Where they go
@@ -178,18 +180,9 @@ class Copies:
             depths = range((len(tiled.outer) if number else tiled.spatial) + 1)
             tile = operand.elements * operand.param.dtype.bytes
             sizes = [tile * prod(nest.extents[n] or _UNLIMITED for n in moving if n >= it) for it in depths]
-            cache: Buffer | None = operand.given.buffer
             level = None
-            while cache is not None and self._is_new(cache):
+            for cache in takewhile(self._is_new, _way(operand.given.buffer, stores, is_output=number == 0)):
                 yield (level := _Level(cache, number == 0, level, [-(-it // ALIGN) * ALIGN for it in sizes]))
-                hops = (
-                    (it.buffer, load.buffer)
-                    for it in stores
-                    for load in expressions((it,))
-                    if isinstance(load, Load)
-                )
-                ends = (hop if number else hop[::-1] for hop in hops)
-                cache = next((far for near, far in ends if near is level.cache), None)
 
     def _place(self, tiled: Tiled) -> None:
         nest, levels = self._nest(tiled), list(self._levels(tiled))
@@ -219,13 +212,10 @@ class Copies:
                 self._move(level, loop)
 
     def _move(self, level: _Level, loop: LoopRef) -> None:
-        for block in self.blocks():
-            store = _lone_store(block)
-            assert store is not None
-            reads = any(isinstance(it, Load) and it.buffer is level.cache for it in expressions((store,)))
-            nearer = level.nearer and level.nearer.cache
+        nearer = None if level.nearer is None else level.nearer.cache
+        for block, store in [(it, store) for it in self.blocks() if (store := _lone_store(it))]:
             with suppress(TircError):  # it stays where it is, and `require_room` has the last word
-                if level.is_output and reads and store.buffer is not nearer:
+                if level.is_output and _reads(store, level.cache) and store.buffer is not nearer:
                     reverse_compute_at(self.sch, BlockRef.of(block), loop)
                 elif store.buffer is level.cache and not (level.is_output and _reads(store, nearer)):
                     compute_at(self.sch, BlockRef.of(block), loop)
@@ -246,6 +236,21 @@ class Copies:
 
 def _lone_store(block: Block) -> Store | None:
     return block.body[0] if len(block.body) == 1 and isinstance(block.body[0], Store) else None
+
+
+def _way(buffer: Buffer, copies: Sequence[Store], *, is_output: bool) -> list[Buffer]:
+    """`buffer`, and those that it is copied from in turn; or for an output, those that it is copied to."""
+    hops = [
+        (it.buffer, load.buffer) for it in copies for load in expressions((it,)) if isinstance(load, Load)
+    ]
+    way = [buffer]
+    for near in way:  # it grows
+        way += [
+            far
+            for own, far in (it[::-1] if is_output else it for it in hops)
+            if own is near and far not in way
+        ][:1]
+    return way
 
 
 def _reads(store: Store, buffer: Buffer | None) -> bool:

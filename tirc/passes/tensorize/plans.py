@@ -13,9 +13,11 @@ from math import prod
 from typing import Final, NamedTuple
 
 from tirc.analysis.scope import facts_inside
+from tirc.errors import note
 from tirc.ir import Block, Buffer, Expr, For, Init, Load, Var
 from tirc.ir.build import int_value
 from tirc.ir.walk import variables
+from tirc.schedule.buffers import listed
 from tirc.schedule.intrinsics.library import Intrinsic
 from tirc.schedule.intrinsics.pairing import pairings
 from tirc.schedule.intrinsics.tensorize import description
@@ -76,6 +78,16 @@ class Nest:
 
     def axis(self, loop: int) -> Var | None:
         return next((it.var for it in self.block.axes if self.loops[loop].var in variables(it.value)), None)
+
+    def read_number(self, operand: Operand) -> int:
+        """By which a step names an input."""
+        reads, buffer = listed(self.cursor, "read"), operand.given.buffer
+        if buffer not in reads:
+            reason = (
+                f"{buffer.name} is the block's own result, which the intrinsic takes apart from its output"
+            )
+            raise Mismatch(reason, note("it is read here", operand.given.span))
+        return reads.index(buffer)
 
     @property
     def is_plain(self) -> bool:
@@ -163,7 +175,7 @@ def _groupings(nest: Nest, tile: Tile, operands: Sequence[Operand]) -> Iterator[
             theirs = f"the intrinsic has {len(numbers)}", loop.span
             raise differing(f"too few loops move just {names or 'nothing'}", ours, theirs)
         picks = islice(permutations(loops, len(numbers)), _MAX_CHOICES)
-        own = [[(loop,) for loop in pick[::-1]] for pick in picks]
+        own: list[list[tuple[int, ...]]] = [[(loop,) for loop in pick[::-1]] for pick in picks]
         fused = tuple(n for n in loops[::-1] if nest.extents[n] != 1)
         if len(numbers) == 1 and len(fused) > 1 and nest.is_plain and all(nest.extents[n] for n in fused):
             own.append([fused])
@@ -199,7 +211,7 @@ def _price(
     cost = prod(trips.values()) * (_CALL + sum(operand.elements for operand in operands))
     for operand in operands:
         is_reshaped = any(n in ragged or len(groups[n]) > 1 for n in operand.digits(digits))
-        copies = max(is_reshaped, operand.given.buffer.scope != operand.param.scope)
+        copies = int(is_reshaped or operand.given.buffer.scope != operand.param.scope)
         copies += not lies_in_rows(nest, operand, digits, groups)
         tiles = prod(trips.get(n, 1) for n in nest.moving(*operand.given.indices))
         cost += _COPY * (copies * tiles * operand.elements + is_reshaped)

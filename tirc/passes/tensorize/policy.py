@@ -18,7 +18,7 @@ from tirc.schedule.intrinsics.tile import Mismatch
 from tirc.schedule.state import BlockRef, Schedule
 
 _PLANS_TRIED: Final = 4  # of each intrinsic
-_REASONS_SHOWN: Final = 3
+_REASONS_SHOWN: Final = 2
 
 
 def tensorize_module(module: Module, context: Context, use: Sequence[str], names: Sequence[str]) -> Module:
@@ -90,13 +90,15 @@ class _Chooser:
 
     def reasons(self) -> tuple[list[Diagnostic], str | None]:
         """Notes on the nearest misses, and a hint."""
-        misses = [*self._failed.items(), *(it for it in self._unplanned.items() if it[0] not in self._failed)]
-        notes = []
-        for name, miss in misses[:_REASONS_SHOWN]:
+        reasons: dict[str, tuple[str, Diagnostic]] = {}
+        for name, miss in (*self._failed.items(), *self._unplanned.items()):
+            reasons.setdefault(miss.message, (name, miss))
+        shown, notes = list(reasons.values())[:_REASONS_SHOWN], []
+        for name, miss in shown:
             notes += [note(f"{name} does not fit: {miss.message}", miss.span), *miss.notes]
-        if rest := len(misses[_REASONS_SHOWN:]):
-            notes.append(note(f"{rest} more do not fit; --use NAME shows the reason for one"))
-        return notes, misses[0][1].hint if misses else None
+        if rest := len(self.intrinsics) - len(shown):
+            notes.append(note(f"{rest} more cannot be used either; --use NAME shows the reason for one"))
+        return notes, shown[0][1].hint if shown else None
 
     def tensorize(self, block: BlockRef, *, as_it_lies: bool = False) -> bool:
         """A block that is taken `as_it_lies` only has its loops split and reordered."""
@@ -111,9 +113,7 @@ class _Chooser:
             found += sorted(own, key=lambda plan: plan.cost)[:_PLANS_TRIED]
         for plan in sorted(found, key=lambda plan: plan.cost):
             may_copy = not (as_it_lies or only_moves(plan.tile))
-            for peel in (False, True) if plan.is_ragged else (False,):
-                if plan.is_ragged and not (not as_it_lies if peel else may_copy):
-                    continue
+            for peel in _edges(plan, may_pad=may_copy, may_peel=not as_it_lies):
                 try:
                     self._carry_out(block, plan, peel=peel, may_copy=may_copy)
                 except TircError as error:
@@ -124,7 +124,7 @@ class _Chooser:
         return False
 
     def _carry_out(self, block: BlockRef, plan: Plan, *, peel: bool, may_copy: bool) -> None:
-        """Starts with the copies that scopes call for, and gives an operand more each time that it misfits."""
+        """Starts with the copies that scopes call for, and gives an operand more whenever it misfits."""
         needs = {}
         for number, operand in enumerate(plan.operands(Nest(self.sch.block(block)))):
             buffer, param = operand.given.buffer, operand.param
@@ -153,6 +153,13 @@ class _Chooser:
         for block in copies.blocks() if helpers else ():
             _Chooser(self.sch, Context(), helpers).tensorize(BlockRef.of(block), as_it_lies=True)
         copies.require_room()
+
+
+def _edges(plan: Plan, *, may_pad: bool, may_peel: bool) -> list[bool]:
+    """Whether to peel what the tiles leave over, in each attempt at the plan. Padding is tried first."""
+    if not plan.is_ragged:
+        return [False]
+    return [peel for peel, is_allowed in ((False, may_pad), (True, may_peel)) if is_allowed]
 
 
 def _own_fault(error: TircError, intrinsic: Intrinsic) -> Diagnostic:

@@ -11,7 +11,6 @@ from tirc.ir.build import binary
 from tirc.ir.walk import variables
 from tirc.passes.tensorize.copies import Copies, Need, Tiled
 from tirc.passes.tensorize.plans import Nest, Operand, Plan
-from tirc.schedule.buffers import listed
 from tirc.schedule.index_map import IndexMap
 from tirc.schedule.intrinsics.tensorize import tensorize
 from tirc.schedule.intrinsics.tile import Mismatch
@@ -70,7 +69,8 @@ class Tiling:
         nest, groups = self.nest, self.plan.groups
         ends = {group[-1]: group for group in groups}
         kept = [n for n in range(len(nest.loops)) if n in ends or all(n not in group for group in groups)]
-        order = [[axis.var for axis in nest.block.axes].index(nest.axis(n)) for n in range(len(nest.loops))]  # type: ignore[arg-type]
+        values = [axis.value for axis in nest.block.axes]
+        order = [values.index(loop.var) for loop in nest.loops]
 
         def fused(axes: tuple[Expr, ...]) -> tuple[Expr, ...]:
             def append(total: Expr, loop: int) -> Expr:
@@ -92,12 +92,8 @@ class Tiling:
         multiples = {self.nest.axis(n): extent for n, extent in self._ragged().items()}
         for number, operand in enumerate(self.plan.operands(self.nest)):
             if not _can_be_padded(operand, {var for var in multiples if var}, is_output=number == 0):
-                reads = listed(self.nest.cursor, "read")
-                reindex(
-                    self.sch,
-                    self.block,
-                    ("read", reads.index(operand.given.buffer)) if number else ("write", 0),
-                )
+                which = self.nest.read_number(operand) if number else 0
+                reindex(self.sch, self.block, ("read" if number else "write", which))
         pad_einsum(self.sch, self.block, [multiples.get(axis.var, 1) for axis in self.nest.block.axes])
 
     def _peel(self) -> None:

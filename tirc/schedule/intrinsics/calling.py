@@ -48,11 +48,13 @@ from tirc.schedule.intrinsics.tile import Mismatch, Tile, column, is_one_to_one
 
 
 def calling(block: Block, tile: Tile, demands: Demands, local: Facts, *, simulate: bool) -> Block:
-    """`block` with the intrinsic for its body. `tile` is the description's, and `local` facts know the axes."""
+    """`block` with the intrinsic for its body. `tile` is the description's; `local` knows the axes."""
     intrinsic, found = demands.intrinsic, demands.found
     func = intrinsic.desc if simulate else intrinsic.impl
-    own = dict(zip(intrinsic.desc.params, func.params, strict=True))
-    mover = _Mover({own[var]: value for var, value in found.scalars.items()})  # type: ignore[misc]
+    pairs = zip(intrinsic.desc.params, func.params, strict=True)
+    mover = _Mover(
+        {own: found.scalars[it] for it, own in pairs if isinstance(it, Var) and isinstance(own, Var)}
+    )
     windows = {it.param: _window(it, demands, local) for it in found.operands}
     for operand, param in zip(found.operands, func.buffers, strict=True):
         mover.add(param, operand, windows[operand.param].buffer)
@@ -96,9 +98,9 @@ def _fills(tile: Tile, box: Buffer, param: Buffer) -> bool:
     for piece in tile.pieces:
         target = [*map(tile.facts.index, piece.store.indices)]
         steps = [(step, it.extent) for it in piece.digits if any(step := column(target, it))]
-        if piece.store.buffer is param and not piece.guards and is_one_to_one(steps):
-            if prod(extent for _, extent in steps) == size:
-                return True
+        is_sure = piece.store.buffer is param and not piece.guards
+        if is_sure and is_one_to_one(steps) and prod(extent for _, extent in steps) == size:
+            return True
     return False
 
 

@@ -60,10 +60,10 @@ class Demands:
         self.places = accesses.places
         self._temporaries = accesses.declarations
         self._told = told_variables(intrinsic.impl)
-        #: The strides of each operand, and for each variable among the implementation's, the first that it is.
+        #: The strides of each operand, and the value of each variable among the implementation's.
         self.strides = {it.param: self._strides(it) for it in found.operands}
         self._bound: dict[Var, Expr] = {}
-        stated = []
+        stated: list[Var] = []
         for operand in found.operands:
             own = intrinsic.implemented(operand.param).strides
             for stride, actual in zip(own, self.strides[operand.param], strict=False):
@@ -147,12 +147,12 @@ class Demands:
             if (param.align or 1) > have and storage not in self._temporaries:
                 ours = f"{storage.name} is aligned to {have} bytes"
                 theirs = f"the intrinsic's {param.name} needs {param.align}"
-                hint = f"declare {storage.name} with align={param.align}, or stage it with cache_read or cache_write"
+                hint = f"declare {storage.name} with align={param.align}, or stage it in a cache"
                 return self._miss(operand, f"{name} is not aligned", ours, theirs, hint)
             is_promised = storage.offset is None or (storage.offset_factor or 1) % multiple == 0
             start = first if is_promised else first + facts.index(storage.offset or operand.origin[0]) * width
             if multiple > 1 and not proves(facts, Test(facts.modulo(start, multiple * width), "==")):
-                ours = f"the tile starts at element {to_expr(facts.divide(start, width), facts)} of {storage.name}"
+                ours = f"the tile starts at element {facts.divide(start, width)} of {storage.name}"
                 theirs = f"the intrinsic's {param.name} starts at a multiple of {multiple}"
                 return self._miss(operand, f"{name} has the wrong offset", ours, theirs, hint)
         return None

@@ -105,7 +105,7 @@ def _checked(name: str, desc: PrimFunc, impl: PrimFunc) -> Intrinsic:
         _require_plain(given)
         if signature_of(wanted) != signature_of(given):
             raise TircError(
-                f"{impl.name} takes {given.name} as {signature_of(given)}, which differs from its description",
+                f"{impl.name} takes {given.name} as {signature_of(given)}, unlike its description",
                 given.span or impl.span,
                 notes=[note(f"{desc.name} takes {signature_of(wanted)}", wanted.span or desc.span)],
             )
@@ -131,9 +131,7 @@ def _require_plain(param: Buffer | Var) -> None:
         if param.dtype.kind == "handle":
             raise TircError(f"{param.name} has no shape", param.span, hint="declare it with T.match_buffer")
     elif not all(int_value(extent) for extent in param.shape):
-        raise TircError(
-            f"an intrinsic has one size, so the shape of {param.name} is positive constants", param.span
-        )
+        raise TircError(f"the shape of {param.name} must be positive constants", param.span)
     elif param.offset is not None and not isinstance(param.offset, Var):
         raise TircError(f"{param.name} cannot state its offset", param.span, hint="give it an offset_factor")
 

@@ -82,7 +82,7 @@ class _Use(NamedTuple):
 def matches(desc: PrimFunc, wanted: Tile, given: Tile, *, strict_float: bool) -> list[Found]:
     """Every way in which the tiles agree. If there is none, raises the nearest miss."""
     found: list[Found] = []
-    misses: list[tuple[int, Mismatch]] = []
+    misses: list[tuple[float, Mismatch]] = []
     for pairs in islice(pairings(desc, wanted.pieces, given.pieces), _MAX_CANDIDATES):
         matcher = _Matcher(desc, wanted, given, pairs, strict_float)
         try:
@@ -112,7 +112,7 @@ class _Matcher:
             if isinstance(a, Load) and isinstance(b, Load)
         ]
         #: How near a miss is.
-        self.progress = 0
+        self.progress = 0.0
 
     # Loops
 
@@ -168,6 +168,10 @@ class _Matcher:
     ) -> Mismatch:
         """Compares the loops that move the same operands."""
         misses = []
+        for use in uses:  # of two pairings, the one that does not transpose is the nearer
+            sides = (theirs, use.theirs), (ours, use.ours)
+            last = [{role for it, role in roles.items() if any(column(at[-1:], it))} for roles, at in sides]
+            self.progress += (last[0] == last[1]) / (len(uses) + 1)
         for role in dict.fromkeys([*theirs.values(), *ours.values()]):
             wanted, given = ([it for it, own in side.items() if own == role] for side in (theirs, ours))
             if sorted(it.extent for it in wanted) == sorted(it.extent for it in given):
@@ -236,7 +240,7 @@ class _Matcher:
             return tuple(sum(it * step[n] for it, step in zip(move, steps, strict=True)) for n in range(rank))
 
         for use, theirs, ours in moves:
-            if moved(theirs) != ours or min(ours if sum(theirs) > 0 else (0,), default=0) < 0:  # type: ignore[operator, type-var]
+            if moved(theirs) != ours:
                 raise self._misplaced(use, "the loops move it differently")
         zeros = {var: cast(integer(0), var.dtype) for var in self._digits}
         starts = zip(first.given.indices, moved([form.constant for form in first.theirs]), strict=True)

@@ -61,7 +61,7 @@ def _require_same_pieces(desc: PrimFunc, wanted: Sequence[Piece], given: Sequenc
     for theirs_, ours_ in zip(wanted, given, strict=True):
         if len(ours_.guards) != len(theirs_.guards):
             is_ours = len(ours_.guards) > len(theirs_.guards)
-            hint = "make its extents multiples of the intrinsic's with pad_einsum, or cut off the rest with loop_partition"
+            hint = "round its extents up with pad_einsum, or cut the rest off with loop_partition"
             raise differing(
                 f"only a part of the {'tile' if is_ours else 'intrinsic'} runs",
                 (_when("the block", ours_), ours_.store.span),
@@ -85,8 +85,8 @@ class _Search:
             yield state
             return
         wanted, given = pieces[state.piece]
-        roots = [(it.target, it.store.value) for it in (wanted, given)]
-        for stored in self._in_order(*roots, state):
+        theirs, ours = ((it.target, it.store.value) for it in (wanted, given))
+        for stored in self._in_order(theirs, ours, state):
             for guarded in self._in_any_order(wanted.guards, given.guards, stored):
                 yield from self.pieces(pieces, guarded._replace(piece=state.piece + 1))
 
@@ -112,7 +112,7 @@ class _Search:
         paired = after._replace(pairs=(*state.pairs, Pair(state.piece, wanted, given)))
         if isinstance(wanted, Load) and isinstance(given, Load):
             yield from (paired,) if self._same_buffer(wanted, given, state) else ()
-        elif (wanted in self._scalars and wanted.dtype is given.dtype) or (wanted.exact and given.exact and wanted.dtype.kind == given.dtype.kind):
+        elif self._is_leaf(wanted, given):
             yield paired
         elif wanted.dtype is not given.dtype:
             self._differ(wanted, given, state)
@@ -127,6 +127,11 @@ class _Search:
             yield from self._in_order(wanted.args, given.args, after)
         else:
             self._differ(wanted, given, state)
+
+    def _is_leaf(self, wanted: Expr, given: Expr) -> bool:
+        if wanted in self._scalars and wanted.dtype is given.dtype:
+            return True
+        return wanted.exact and given.exact and wanted.dtype.kind == given.dtype.kind
 
     def _operations(self, wanted: Binary, given: Binary, state: _State) -> Iterator[_State]:
         op = wanted.op

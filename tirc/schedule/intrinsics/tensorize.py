@@ -83,7 +83,7 @@ def _replace(sch: Schedule, cursor: Cursor[Block], intrinsic: Intrinsic) -> None
 
 def _more_aligned(demands: Demands) -> dict[Buffer, Buffer]:
     """A temporary gets the alignment that the intrinsic asks of it."""
-    aligned = {}
+    aligned: dict[Buffer, Buffer] = {}
     for operand in demands.found.operands:
         storage = demands.places[operand.buffer].storage
         wanted = max(it.align or 1 for it in (operand.param, demands.intrinsic.implemented(operand.param)))

@@ -153,7 +153,8 @@ class _Einsum:
         indices = self.target.indices
         spatial = [axis.var for axis in self.block.axes if axis.kind != "reduce"]
         moving = [index for index in indices if not isinstance(index, Const)]
-        if len(moving) != len(spatial) or set(moving) != set(spatial):
+        needed = {var for var in spatial if var in self.extents or int_value(self.axes[var].stop) != 1}
+        if len(moving) != len(set(moving)) or not needed <= set(moving) <= set(spatial):
             raise _refusal(self.block, "its indices must be the spatial axes, each once", self.target.span)
 
     def _sides(self, load: Load) -> tuple[Expr, ...]:
