@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Final
 
-from tirc.backend.llvm.emit import I1, VOID, Function, Type, Value, const_vector
+from tirc.backend.llvm.emit import I1, I32, VOID, Function, Type, Value, const_vector
 from tirc.backend.llvm.operators import any_lane, every_lane
 from tirc.backend.llvm.target import Target
 
@@ -83,6 +83,12 @@ class Access:
 
     def _first_lanes(self, lanes: int, total: int) -> Value:
         return const_vector(I1, [int(lane < lanes) for lane in range(total)], self._fn)
+
+    def prefetch(self, offset: Value) -> None:
+        """Into the second cache. The element need not exist."""
+        address = self._at(offset, False)
+        read, second_cache, data = (self._fn.const(I32, flag) for flag in (0, 2, 1))
+        self._fn.intrinsic("prefetch", VOID, address, read, second_cache, data, overloads=[address.type])
 
     def load(self, offset: Value, lanes: int = 1, mask: Value | None = None) -> Value:
         """Adjacent elements. Lanes that `mask` turns off are 0."""

@@ -24,14 +24,16 @@ _ENOUGH_TASKS: Final = 16
 #: A producer this many times smaller than the root does not get to narrow its tiling.
 _SLIGHT: Final = 16
 #: A tile is this many times as long as its halo, which is computed twice.
-_PER_HALO: Final = 12
+_PER_HALO: Final = 8
 #: Memory streams at full speed in runs of this many cache lines, and tolerably in an eighth of that.
 _RUN_LINES: Final = 64
 _SHORT_RUN: Final = 8
 #: Rows of a reduction in one tile, so that the waits at their ends overlap.
 _ROWS: Final = 4
-#: The back end computes some rows of a stencil together: a divisor of this.
-_STENCIL_ROWS: Final = 12
+#: The back end computes rows of a stencil together, at most this many.
+_STENCIL_ROWS: Final = 6
+#: So many of those make a strip, in which the image's edge is a small part.
+_PER_STRIP: Final = 4
 
 
 class Following(NamedTuple):
@@ -160,7 +162,9 @@ def tile_of(group: Group, hardware: Hardware) -> dict[Loop, int]:
         is_sure = all(it.extent is not None for it in tile)  # a symbolic loop may turn out short
         if tasks >= _ENOUGH_TASKS and (held <= roomy if is_costly else held <= snug and is_sure):
             break
-        least = max(1, _PER_HALO * halo, long_run // run, _STENCIL_ROWS * slides)
+        least = max(1, _PER_HALO * halo, long_run // run, _STENCIL_ROWS * _PER_STRIP * slides)
+        if slides and loop.extent is None and not halo:
+            least *= _PER_STRIP  # small planes stay whole
         if group.producers and at == len(loops) - 1 and held * _ROWS // loop.size <= roomy:
             least = max(least, _ROWS)
         others = tasks * prod(_slices(it, group.runs[it], long_run) for it in loops[at + 1 :])

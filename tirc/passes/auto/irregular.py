@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tirc.analysis.claims import judge
-from tirc.ir import For, LoopKind, Stmt
+from tirc.ir import Body, For, LoopKind, Stmt
 from tirc.ir.walk import has_effects, statements
 from tirc.passes.auto.graph import Graph
 from tirc.passes.auto.stages import TYPICAL_SIZE
@@ -26,13 +26,14 @@ def share_out(graph: Graph, nest: Stmt) -> None:
             count = access.facts.index(loop.stop) - access.facts.index(loop.start)
             times *= max(1, count.value or min(access.facts.upper(count), TYPICAL_SIZE))
         work += times
-    tasks, body = 1, (nest,) if work >= graph.hardware.small_work else nest.body[:0]
-    while tasks < PLENTY and len(body) == 1 and isinstance(loop := body[0], For):
-        facts = accesses.loop_sites[loop.var].facts
-        count = facts.index(loop.stop) - facts.index(loop.start)
+    tasks = 1
+    body: Body = (nest,) if work >= graph.hardware.small_work else ()
+    while tasks < PLENTY and len(body) == 1 and isinstance(outer := body[0], For):
+        facts = accesses.loop_sites[outer.var].facts
+        count = facts.index(outer.stop) - facts.index(outer.start)
         if count.value != 1:
-            if judge(accesses, replace(loop, kind=LoopKind.PARALLEL), placed=False) is not None:
+            if judge(accesses, replace(outer, kind=LoopKind.PARALLEL), placed=False) is not None:
                 return
             with graph.attempt():
-                parallel(sch, LoopRef(loop.var))
-        tasks, body = tasks * (count.value or 1), loop.body
+                parallel(sch, LoopRef(outer.var))
+        tasks, body = tasks * (count.value or 1), outer.body

@@ -10,13 +10,13 @@ Inside a tile, loops are put in the order of memory. Vectors and registers are l
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
 from typing import Final
 
 from tirc.ir import MASKED_EDGES
 from tirc.passes.auto.graph import Graph
 from tirc.passes.auto.groups import Group, alone, tile_of
 from tirc.passes.auto.stages import Loop, Stage
+from tirc.passes.auto.turning import squares, stage_stores
 from tirc.schedule.loops.counting import split
 from tirc.schedule.loops.marks import annotate, parallel
 from tirc.schedule.loops.reorder import reorder
@@ -24,9 +24,6 @@ from tirc.schedule.state import LoopRef
 
 #: With this many parallel iterations, the loops further in stay serial.
 PLENTY: Final = 64
-#: The side of a tile that is read along one loop and written along another, in cache lines.
-_SQUARE_LINES: Final = 4
-_STRIP_LINES: Final = 4
 
 
 def schedule_group(graph: Graph, group: Group) -> None:
@@ -34,7 +31,7 @@ def schedule_group(graph: Graph, group: Group) -> None:
     if group.work < graph.hardware.small_work and all(loop.extent is not None for loop in root.loops):
         group, tile = alone(root), {}
     else:
-        tile = _squares(graph, group) or tile_of(group, graph.hardware)
+        tile = squares(group, graph.hardware) or tile_of(group, graph.hardware)
     with graph.attempt(settle=True) as done:
         _apply(graph, group, tile)
     if not done and group.producers:
@@ -57,6 +54,7 @@ def _apply(graph: Graph, group: Group, tile: dict[Loop, int]) -> None:
     for producer in group.producers:
         with graph.attempt():
             _place(graph, producer, outer[-1])
+    stage_stores(graph, group, outer[-1], inner)
     tasks = 1
     for ref, (loop, size) in zip(outer, tile.items(), strict=True):
         if tasks < PLENTY:
@@ -76,6 +74,19 @@ def _place(graph: Graph, producer: Stage, loop: LoopRef) -> None:
             order = [it.ref for it in stage.by_layout()]
             _arrange(graph, own, order)
             _mask_edges(graph, stage, order)
+        _align_rows(graph, stage)
+
+
+def _align_rows(graph: Graph, stage: Stage) -> None:
+    """Starts each row of a stencil's tile on a cache line, which its halo would prevent."""
+    from tirc.schedule.staging.storage import storage_align
+
+    line, rank = graph.hardware.line // stage.write.buffer.dtype.bytes, len(stage.write.indices)
+    if stage.is_stencil and len(stage.spatial) > 1 and rank > 1 and line > 1:
+        along = stage.by_layout()[len(stage.spatial) - 1]
+        if stage.write.stride(along) == 1 and (along.extent or 0) > 8 * line and along.size % line:
+            with graph.attempt():
+                storage_align(graph.sch, stage.ref, 0, rank - 2, line, 0)
 
 
 def _arrange(graph: Graph, present: Sequence[LoopRef], wanted: Sequence[LoopRef]) -> None:
@@ -92,23 +103,3 @@ def _mask_edges(graph: Graph, stage: Stage, inner: Sequence[LoopRef]) -> None:
         rows = inner[: len(inner) - len(stage.reducing)][-2:]
         if rows:
             annotate(graph.sch, rows[0], MASKED_EDGES, 1)
-
-
-def _squares(graph: Graph, group: Group) -> dict[Loop, int] | None:
-    """The tile of a root that reads along one loop and writes along another."""
-    root, read = group.root, group.root.main_read
-    if root.reducing or read is None or group.producers or not group.halos:
-        return None
-    *others, along = group.halos
-    across = next((loop for loop in others if read.stride(loop) == 1), None)
-    line = graph.hardware.line // read.buffer.dtype.bytes
-    if across is None or abs(read.stride(along) or 0) < line:
-        return None
-    area = line * _STRIP_LINES * line * _SQUARE_LINES
-    if across.size * along.size <= area:
-        return None
-    length = min(along.size, max(line * _SQUARE_LINES, area // across.size // line * line))
-    sizes = {across: max(area // length // line, 1) * line, along: length}
-    tile = {loop: sizes.get(loop, 1) for loop in group.halos}
-    tile = {loop: size for loop, size in tile.items() if loop.extent is None or size < loop.extent}
-    return tile if prod(loop.size for loop in tile) > 1 else None

@@ -65,18 +65,27 @@ class Edges:
                 self._high = facts.extreme("min", self._high, facts.divide(rest - slope, -slope))
 
     @property
+    def are_present(self) -> bool:
+        return bool(self._forms)
+
+    @property
     def interior(self) -> int | None:
         """The number of points in it, if that is constant."""
         return (self._high - self._low).value
 
-    def stretches(self, size: int, *, aligned: bool) -> list[Stretch]:
-        """Tiles of `size` fill the interior. `aligned` ones start at multiples of it."""
+    def stretches(self, size: int, *, aligned: bool = False, overlap: bool = False) -> list[Stretch]:
+        """Tiles of `size` fill the interior. `aligned` ones start at multiples of it.
+
+        With `overlap`, the interior is any length of at least one tile, or else empty.
+        """
         facts, trips = self._facts, self._axis.trips
         if not self._forms:
             return [Stretch(ZERO, self._axis, {}, True)]
         unit = size if aligned else 1
         low = facts.extreme("min", facts.divide(self._low + unit - 1, unit) * unit, trips)
-        length = facts.divide(facts.extreme("max", self._high - low, ZERO), size) * size
+        room = facts.extreme("max", self._high - low, ZERO)
+        length = facts.divide(room, size) * size
+        length = facts.extreme("min", room, length * 2) if overlap else length
         interior = [Stretch(low, self._counting(length), self._usual, True)] if length != ZERO else []
         return [*self._edge(ZERO, low, unit), *interior, *self._edge(low + length, trips, unit)]
 

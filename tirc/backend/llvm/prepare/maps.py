@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Final
 
+from tirc.arith import Linear, to_expr
 from tirc.backend.llvm.memory import DENSE_STRIDE
 from tirc.backend.llvm.prepare.edges import Edges, Stretch, decided
 from tirc.backend.llvm.prepare.loops import Shape, shifted, tile_loops
 from tirc.backend.llvm.prepare.nest import Axis, Nest, Point
+from tirc.backend.llvm.prepare.prefetch import prefetches
 from tirc.backend.llvm.prepare.sharing import rows_together
 from tirc.backend.llvm.prepare.tiles import natural_lanes
 from tirc.backend.llvm.unit import Options
-from tirc.ir import Body, Expr
+from tirc.ir import INT64, Body, Expr, Let, Stmt, Var
 
 #: Rows shorter than this are left to LLVM, which interleaves them.
 _SHORTEST_ROW: Final = 4
@@ -41,37 +43,57 @@ class _Sweep:
         nest, edges = self._nest, Edges(self._nest, axis)
         together = rows_together(nest, axis, edges.interior)
 
+        # Rather than leave rows to the slow code of the edge, the last tile does some again.
+        overlap = edges.are_present and edges.interior is None and together > 1
+        overlap = overlap and nest.own not in nest.mentions and not axis.parallel
+
         def stretch(rows: Stretch) -> Body:
+            lets: list[Stmt] = []
+            start, size = self._short(rows.start, lets), together if rows.is_interior else 1
+            counted, last = rows.axis, None
+            if overlap and rows.is_interior:
+                length = self._short(counted.trips, lets)
+                counted, last = counted._replace(limit=self._rounded_up(length, size)), length - size
+
             def tile(point: Point, shape: Shape) -> Body:
-                return self.row(_from(point, rows), axis, shape.size(axis), rows.truths)
+                first: list[Stmt] = []
+                at = point[axis.var] if last is None else nest.facts.extreme("min", point[axis.var], last)
+                at = start + (at if last is None else self._short(at, first))
+                return *first, *self.row({**point, axis.var: at}, axis, shape.size(axis), rows.truths)
 
-            shape = Shape({axis.var: together if rows.is_interior else 1})
-            return tile_loops(nest, (rows.axis,), shape, origin, tile)
+            return *lets, *tile_loops(nest, (counted,), Shape({axis.var: size}), origin, tile)
 
-        return tuple(stmt for rows in edges.stretches(together, aligned=False) for stmt in stretch(rows))
+        return tuple(stmt for rows in edges.stretches(together, overlap=overlap) for stmt in stretch(rows))
+
+    def _short(self, form: Linear, body: list[Stmt]) -> Linear:
+        """`form` under a name, since every index will repeat it."""
+        if form.value is not None:
+            return form
+        body.append(Let(var := Var("first", INT64), to_expr(form, self._nest.facts, INT64)))
+        return Linear.of(var)
+
+    def _rounded_up(self, length: Linear, size: int) -> Linear:
+        return self._nest.facts.divide(length + size - 1, size) * size
 
     def row(self, origin: Point, axis: Axis | None, count: int, truths: Mapping[Expr, bool]) -> Body:
         """`count` neighbouring rows along `axis`, side by side."""
         nest, vector = self._nest, self._vector
 
         def stretch(columns: Stretch) -> Body:
-            value = decided(nest.value, {**truths, **columns.truths})
+            lets: list[Stmt] = []
+            start, value = self._short(columns.start, lets), decided(nest.value, {**truths, **columns.truths})
 
             def tile(point: Point, shape: Shape) -> Body:
-                lanes, first = shape.lanes(vector), _from(point, columns)
+                lanes, first = shape.lanes(vector), {**point, vector.var: start + point[vector.var]}
                 rows = [first] if axis is None else [shifted(first, {axis: row}) for row in range(count)]
-                return tuple(nest.store(nest.evaluate(value, at, lanes, {}), at, lanes) for at in rows)
+                stores = (nest.store(nest.evaluate(value, at, lanes, {}), at, lanes) for at in rows)
+                return *(stmt for at in rows for stmt in prefetches(nest, at)), *stores
 
             width = self._width if columns.axis.limit else min(self._width, columns.axis.extent)
             shape = Shape({vector.var: width}, vector.var, width)
             if columns.axis.limit and not columns.is_interior:
-                whole = nest.facts.divide(columns.axis.trips + width - 1, width) * width
-                padded = columns.axis._replace(limit=whole)
-                return tile_loops(nest, (padded,), shape._replace(masked=True), origin, tile)
-            return tile_loops(nest, (columns.axis,), shape, origin, tile)
+                padded = columns.axis._replace(limit=self._rounded_up(columns.axis.trips, width))
+                return *lets, *tile_loops(nest, (padded,), shape._replace(masked=True), origin, tile)
+            return *lets, *tile_loops(nest, (columns.axis,), shape, origin, tile)
 
         return tuple(stmt for columns in self._columns for stmt in stretch(columns))
-
-
-def _from(point: Point, stretch: Stretch) -> Point:
-    return {**point, stretch.axis.var: point[stretch.axis.var] + stretch.start}

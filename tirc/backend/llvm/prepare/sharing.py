@@ -25,7 +25,7 @@ def rows_together(nest: Nest, axis: Axis, count: int | None = None) -> int:
     """`count` is the number of rows, where that is known."""
     if (
         nest.reducing
-        or axis.limit is not None
+        or (axis.limit is not None and axis.extent < 2 * _MOST_ROWS)
         or len({place.buffer for place in nest.reads.values()}) == len(nest.reads)
     ):
         return 1
