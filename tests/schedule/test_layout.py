@@ -220,3 +220,24 @@ def test_random_paddings_keep_their_values():
         loop = f'sch.get_loops("C")[{random.Random(seed).randrange(loops)}]'
         accepted += accepts(text, f'sch.decompose_padding("C", {loop})', sizes)
     assert accepted >= 25
+
+
+def test_a_graph_pins_the_layout_of_its_kernels_parameters():
+    text = """
+@I.ir_module
+class Module:
+    @T.prim_func(private=True)
+    def copy(X: T.Buffer((4, 4), "float32"), Y: T.Buffer((4, 4), "float32")):
+        for i, j in T.grid(4, 4):
+            with T.sblock("Y"):
+                vi, vj = T.axis.remap("SS", [i, j])
+                Y[vi, vj] = X[vi, vj]
+
+    @R.function
+    def main(x: R.Tensor((4, 4), dtype="float32")):
+        cls = Module
+        y = R.call_tir(cls.copy, (x,), out_ty=R.Tensor((4, 4), dtype="float32"))
+        return y
+"""
+    step = 'sch.work_on("copy")\nsch.transform_layout("Y", "X", lambda i, j: (j, i))'
+    assert "main passes it in its present layout" in refusal(text, step)

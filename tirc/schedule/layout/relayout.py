@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Literal
 
 from tirc.analysis.access import Accesses
+from tirc.analysis.effects import called_by
 from tirc.analysis.layout import strides_of
 from tirc.analysis.scope import ScopedRewriter, entry_facts, facts_inside
 from tirc.arith import Facts, Linear, to_expr
@@ -121,6 +122,9 @@ def _require_unpinned(sch: Schedule, accesses: Accesses, buffer: Buffer) -> None
         for node in expressions(stmt for func in sch.module.functions for stmt in func.body):
             if isinstance(node, Call) and node.callee is Callee.FUNCTION and node.name == sch.func.name:
                 raise _pinned(buffer, "this call passes it in its present layout", node.span, hint)
+        for graph in sch.module.graphs:
+            if sch.func.name in called_by([graph]):
+                raise _pinned(buffer, f"{graph.name} passes it in its present layout", graph.span, hint)
 
 
 def _require_sizes(func: PrimFunc, before: Facts, old: Buffer) -> None:
