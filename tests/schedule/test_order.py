@@ -95,3 +95,39 @@ def test_a_call_beside_the_block_outlives_it(step, around):
     after = replay(Schedule(as_module(program(producer + CONSUMER))), step)
     assert_round_trips(after)
     assert str(after).count('"tick"') == 1
+
+
+def test_block_layout_does_not_reorder_rounds_between_barriers():
+    rounds = """
+n[0] = 0
+for i in range(3):
+    with T.sblock("B"):
+        v = T.axis.S(3, i)
+        S[t, v + 1] = S[1 - t, v] + 1
+        T.tvm_storage_sync("shared")
+"""
+    text = program(THREADS + indented(rounds), 'S: T.Buffer((2, 4), "int32")')
+    assert "this barrier" in refusal(text, 'sch.transform_block_layout("B", lambda i: (2 - i,))')
+
+
+@pytest.mark.parametrize(
+    ("loops", "axes", "element", "order"),
+    [
+        ("f in range(64)", ("f // 8", "f % 8"), "0", "7 - i, k"),
+        ("k, i in T.grid(8, 8)", ("i", "k"), "v + r", "i, k"),
+    ],
+)
+def test_block_layout_reorders_floats_only_within_one_point_of_the_spatial_axes(loops, axes, element, order):
+    def summing(dtype):
+        body = f"""
+for {loops}:
+    with T.sblock("B"):
+        v = T.axis.S(8, {axes[0]})
+        r = T.axis.R(8, {axes[1]})
+        S[{element}] += X[v, r]
+"""
+        return program(body, f'S: T.Buffer((16,), "{dtype}"), X: T.Buffer((8, 8), "{dtype}")')
+
+    step = f'sch.transform_block_layout("B", lambda i, k: ({order}))'
+    assert "cannot run in the order of its new axes" in refusal(summing("float32"), step)
+    scheduled(summing("int32"), step)

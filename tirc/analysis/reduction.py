@@ -7,12 +7,15 @@ and are reordered only under the licence of a declared reduce axis.
 from __future__ import annotations
 
 import math
+from collections.abc import Collection, Iterable
 from functools import reduce
 from typing import Final, NamedTuple
 
 from tirc.analysis.access import Access
 from tirc.arith import Linear
-from tirc.ir import Binary, Block, Call, Callee, Cast, Const, DType, Expr, Load, Op, Store, Var
+from tirc.arith.linear import Atom, vars_of
+from tirc.arith.sets import Instance
+from tirc.ir import Binary, Block, Call, Callee, Cast, Const, DType, Expr, For, Load, Op, Store, Var
 from tirc.ir.build import binary, broadcast, cast
 from tirc.ir.walk import has_effects, subexprs
 
@@ -125,6 +128,17 @@ class Licence(NamedTuple):
     loops: frozenset[Var]
     fixed: tuple[Linear, ...]
 
+    def allows(self, free: Collection[Var], same: Collection[Atom]) -> bool:
+        """Whether instances may swap that differ only in the loops `free`, and agree on the atoms `same`."""
+        atoms = (atom for form in self.fixed for atom in form.terms)
+        return self.loops.issuperset(free) and all(it in same or vars_of(it).isdisjoint(free) for it in atoms)
+
+    def exceeded(self, first: Instance, second: Instance, loops: Iterable[For]) -> str:
+        """That two instances, from iterations of `loops`, may not swap."""
+        kept = [*self.fixed, *(Linear.of(it.var) for it in loops if it.var not in self.loops)]
+        differ = (f"{first.form(it)} {sign} {second.form(it)}" for it in kept for sign in "<>")
+        return f"({' or '.join(differ) or 'false'})"
+
 
 def licence(access: Access) -> Licence:
     """What the reduce axes around `access` allow, or the marks that stand for them once blocks are gone."""
@@ -138,3 +152,14 @@ def licence(access: Access) -> Licence:
             else:
                 fixed.append(form)
     return Licence(frozenset(loops), tuple(fixed))
+
+
+def common_licence(a: Access, b: Access, *, strict_float: bool) -> Licence | None:
+    """How far `a` and `b` may swap, if they are updates of one reduction."""
+    first, second = update_at(a), update_at(b)
+    if first is None or second is None or first.op != second.op or a.place.frame is not b.place.frame:
+        return None
+    if first.is_exact:
+        return Licence(frozenset(loop.var for loop in a.loops), ())
+    allowed = licence(a)
+    return allowed if allowed == licence(b) and not strict_float else None

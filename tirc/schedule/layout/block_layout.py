@@ -20,8 +20,8 @@ from tirc.analysis.dependence import (
     shared_between_iterations,
     suspects,
 )
-from tirc.analysis.pairs import ascending
-from tirc.analysis.reduction import licence, update_at
+from tirc.analysis.pairs import agreement, align, ascending
+from tirc.analysis.reduction import Licence, common_licence
 from tirc.arith import to_expr
 from tirc.arith.sets import Instance, proves
 from tirc.arith.simplify import simplify_index
@@ -34,6 +34,8 @@ from tirc.schedule.descent import Descent
 from tirc.schedule.grids import Grid
 from tirc.schedule.index_map import IndexMap
 from tirc.schedule.inverse import Layout, solve
+from tirc.schedule.iteration import require_no_barrier
+from tirc.schedule.order import runs_once
 from tirc.schedule.state import BlockRef, Schedule, step
 from tirc.schedule.tree import Cursor, guarded_facts
 
@@ -97,6 +99,8 @@ def _require_plain(descent: Descent) -> None:
             raise TircError(
                 message, notes=[note(f"loop {loop.var.name} is not serial", loop.span)], hint=hint
             )
+    if descent.loops:
+        require_no_barrier("replaced", descent.loops[0])
     for expr in (*block.exprs, *(bound for loop in descent.loops for bound in loop.exprs)):
         if not expr.exact:
             raise TircError(message, notes=[note("this depends on what memory holds", expr.span)])
@@ -156,23 +160,28 @@ def _reversed(sch: Schedule, descent: Descent, images: Sequence[Expr]) -> Depend
     for loop in descent.loops:
         for group in shared_between_iterations(accesses, loop).values():
             for pair in suspects(accesses, loop, group):
-                if _commute(*pair, loop, strict_float=sch.strict_float):
+                is_one_update = pair[0].site.stmt is pair[1].site.stmt
+                allowed = common_licence(*pair, strict_float=sch.strict_float) if is_one_update else None
+                if allowed is not None and _plainly_allows(allowed, *pair, descent):
                     continue
                 for a, b in (pair, pair[::-1]):
-                    if found := find_dependence(a, b, outside, partial(_swapped, a, b, images)):
+                    if found := find_dependence(a, b, outside, partial(_swapped, a, b, images, allowed)):
                         return found
     return None
 
 
-def _commute(a: Access, b: Access, loop: For, *, strict_float: bool) -> bool:
-    """Whether both belong to one update, which `loop` may make in any order."""
-    update = update_at(a)
-    if update is None or update_at(b) is None or a.site.stmt is not b.site.stmt:
-        return False
-    return update.is_exact or (not strict_float and loop.var in licence(a).loops)
+def _plainly_allows(allowed: Licence, a: Access, b: Access, descent: Descent) -> bool:
+    left, right = align((a, b))
+    if (same := agreement(left, right, descent.top.facts.scope)) is None:
+        return True
+    free = [it.var for it in descent.loops if it.var not in same and not runs_once(it, a.facts)]
+    return allowed.allows(free, same)
 
 
-def _swapped(a: Access, b: Access, images: Sequence[Expr], first: Instance, second: Instance) -> str:
-    """That `first` runs before `second` now, and after it in the order of `images`."""
+def _swapped(
+    a: Access, b: Access, images: Sequence[Expr], allowed: Licence | None, first: Instance, second: Instance
+) -> str:
+    """That `first` runs before `second` now, and after it in the order of `images`, and may not."""
     places = [(second.form(b.facts.index(image)), first.form(a.facts.index(image))) for image in images]
-    return f"{in_order(a, first, b, second)} and {ascending(places, tie=False)}"
+    unexcused = "true" if allowed is None else allowed.exceeded(first, second, a.loops)
+    return f"{in_order(a, first, b, second)} and {ascending(places, tie=False)} and {unexcused}"

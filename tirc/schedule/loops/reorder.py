@@ -17,9 +17,8 @@ from tirc.analysis.claims import ends_early
 from tirc.analysis.dependence import Dependence, find_dependence, shared_between_iterations
 from tirc.analysis.pairs import agreement, align, precedes
 from tirc.analysis.privacy import carried_value, plainly_covered
-from tirc.analysis.reduction import Licence, licence, update_at
-from tirc.arith import Linear
-from tirc.arith.linear import Atom, vars_of
+from tirc.analysis.reduction import Licence, common_licence, update_at
+from tirc.arith.linear import Atom
 from tirc.arith.sets import Instance
 from tirc.errors import TircError
 from tirc.ir import Buffer, For, PrimFunc, Var, While
@@ -32,6 +31,7 @@ from tirc.schedule.iteration import (
     require_plain_bounds,
     trip_count,
 )
+from tirc.schedule.order import is_at_start
 from tirc.schedule.state import LoopRef, Schedule, step
 from tirc.schedule.tree import Cursor
 
@@ -117,36 +117,15 @@ class _Check:
         if self._comes_first(a, free) or self._comes_first(b, free):
             return True
         allowed = self._licence(a, b)
-        return (
-            allowed is not None
-            and allowed.loops.issuperset(free)
-            and all(
-                atom in same or vars_of(atom).isdisjoint(free)
-                for form in allowed.fixed
-                for atom in form.terms
-            )
-        )
+        return allowed is not None and allowed.allows(free, same)
 
     def _comes_first(self, access: Access, free: Sequence[Var]) -> bool:
         """Whether `access`, as an init does, runs only where each of the `free` loops is at its start."""
-        facts = access.facts
-        for loop in self.old:
-            if loop.var in free:
-                start = facts.index(loop.start)
-                progress = (Linear.of(loop.var) - start) * loop.step
-                if not (start.vars <= self.outside and facts.nonnegative(-progress)):
-                    return False
-        return True
+        loops, facts = (loop for loop in self.old if loop.var in free), access.facts
+        return all(facts.index(it.start).vars <= self.outside and is_at_start(it, facts) for it in loops)
 
     def _licence(self, a: Access, b: Access) -> Licence | None:
-        """How far `a` and `b` may swap, if they are updates of one reduction."""
-        first, second = update_at(a), update_at(b)
-        if first is None or second is None or first.op != second.op or a.place.frame is not b.place.frame:
-            return None
-        if first.is_exact:
-            return Licence(frozenset(loop.var for loop in self.old), ())
-        allowed = licence(a)
-        return allowed if allowed == licence(b) and not self.sch.strict_float else None
+        return common_licence(a, b, strict_float=self.sch.strict_float)
 
     def _reversed_among(self, pairs: Sequence[tuple[Access, Access]]) -> Dependence | None:
         unproved = Dependence(*pairs[-1]) if len(pairs) > _MAX_QUESTIONS else None
@@ -162,11 +141,8 @@ class _Check:
     def _swapped(self, allowed: Licence | None, first: Instance, second: Instance) -> str:
         before = precedes(first, second, [(loop.var, loop.step) for loop in self.old], tie=False)
         after = precedes(second, first, [(loop.var, loop.step) for loop in self.new], tie=False)
-        if allowed is None:
-            return f"{before} and {after}"
-        kept = [*allowed.fixed, *(Linear.of(it.var) for it in self.old if it.var not in allowed.loops)]
-        differ = (f"{first.form(it)} {sign} {second.form(it)}" for it in kept for sign in "<>")
-        return f"{before} and {after} and ({' or '.join(differ) or 'false'})"
+        unexcused = "true" if allowed is None else allowed.exceeded(first, second, self.old)
+        return f"{before} and {after} and {unexcused}"
 
     def _is_private(self, storage: Buffer, group: Sequence[Access], *, exactly: bool) -> bool:
         """Whether each iteration reads only what it wrote itself, and nothing later reads what is left."""
