@@ -1,12 +1,14 @@
 """Calling graph functions, in the interpreter and as native code, as written and as planned."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tirc
 from tests.graphs.support import X, assert_same, failure, forms, module, result
+from tirc.cli.golden import capture
 
 FLAGGED = 'x: R.Tensor((16,), "int32"), c: R.Tensor((), "bool")'
 TWO_SIZES = 'x: R.Tensor((n,), "int32"), y: R.Tensor(dtype="int32", ndim=1)'
@@ -188,3 +190,25 @@ def test_calls_from_several_threads_do_not_disturb_each_other():
     expected = [reference(x) for x in inputs]
     with ThreadPoolExecutor(4) as pool:
         assert_same(tuple(expected * 10), tuple(pool.map(model, inputs * 10)))
+
+
+def test_the_command_line_saves_the_results_in_order(tmp_path):
+    body = "a = R.call_tir(cls.flip, (t[0],), V)\nreturn ((a, t[0]), s)"
+    text = module(body, 't: R.Tuple(R.Tensor((16,), "int32")), s: R.Shape([n, 2])')
+    np.savez(tmp_path / "in.npz", t_0=X, s=np.array([5, 2]))
+    run = ["run", "-", "--inputs", str(tmp_path / "in.npz"), "--save", str(tmp_path / "out.npz")]
+    assert capture(run, capture(["lower", "-"], text).stdout).status == 0
+    with np.load(tmp_path / "out.npz") as saved:
+        assert {name: array.tolist() for name, array in saved.items()} == {
+            "out0": (X[::-1] + np.arange(16)).tolist(),
+            "out1": X.tolist(),
+            "out2": [5, 2],
+        }
+    assert "main" in capture(["bench", "-", "--size", "n=1", "--seconds", "0"], text).stdout
+
+
+def test_a_schedule_works_on_a_kernel_of_the_graph():
+    steps = 'sch.work_on("dense")\nsch.parallel(sch.get_loops("Y")[0])'
+    assert "T.parallel(batch" in str(
+        tirc.lower(Path(__file__).parents[2] / "examples/residual.tir", schedule=steps)
+    )

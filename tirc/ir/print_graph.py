@@ -65,13 +65,6 @@ def _number(const: Const) -> str:
     return repr(value) if math.isfinite(value) else f'float("{value}")'
 
 
-def printed_values(graph: Graph) -> Names:
-    """What the text of `graph` calls each of its values."""
-    printer = GraphPrinter(graph, "Module")
-    printer.function(set())
-    return printer.names
-
-
 class GraphPrinter:
     """A size of the signature is a TypeVar, and any other is declared at the top of the body."""
 

@@ -279,7 +279,7 @@ _FORMS: Final[dict[str, tuple[str, Callable[[CallReader, Arguments, Node | None]
     "R.call_tir": ("func args out_ty tir_vars? * dtype?", CallReader._call_out),
     "R.call_tir_inplace": ("func args inplace_indices out_ty tir_vars?", CallReader._call_out),
     "R.call_dps_packed": ("func args out_ty", CallReader._call_out),
-    "R.call_packed": ("func * ty_args? num_inputs?", CallReader._call_packed),
+    "R.call_packed": ("func * ty_args? num_inputs? attrs_type_key?", CallReader._call_packed),
     "R.shape_of": ("expr", CallReader._shape_of),
     "R.reshape": ("x shape", CallReader._reshape),
     "R.match_cast": ("value ty", CallReader._match_cast),

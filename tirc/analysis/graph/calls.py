@@ -17,7 +17,7 @@ from tirc.errors import TircError, note
 from tirc.ir import HANDLE, Buffer, Expr, Module, PrimFunc, Var
 from tirc.ir.build import binary, widen
 from tirc.ir.graph import CallOut, Invoke, Operand, Tensor, Value
-from tirc.ir.graph_types import describe, outputs_of, type_of, with_sizes
+from tirc.ir.graph_types import describe, describe_size, outputs_of, sizes_of, type_of, with_sizes
 from tirc.ir.walk import variables
 
 Parameter = Buffer | Var
@@ -108,7 +108,9 @@ class Passing:
     def misfit(self, param: Parameter) -> str:
         wanted = Tensor(param.shape, param.dtype) if isinstance(param, Buffer) else param
         given = describe(self._types[param])
-        return f"{self._kernel.name} takes {describe(wanted)} as {param.name}, not {given}"
+        sizes = [var for var in variables(*sizes_of(wanted)) if var in self.values]
+        values = "".join(f"; here {var.name} is {describe_size(self.values[var])}" for var in sizes)
+        return f"{self._kernel.name} takes {describe(wanted)} as {param.name}, not {given}{values}"
 
     def wrong_kind(self) -> Parameter | None:
         """A parameter whose argument has another rank or type."""

@@ -22,7 +22,6 @@ from tirc.arith.algebra import evaluate
 from tirc.ir import Alloc, Buffer, Module, PrimFunc
 from tirc.ir.graph import Graph, Invoke
 from tirc.ir.graph_types import bytes_of
-from tirc.ir.print_graph import printed_values
 from tirc.ir.printer import printed_names
 from tirc.packing import Block
 from tirc.passes.graph.placement import Placement, Tenant, place
@@ -156,24 +155,24 @@ class Layout:
             for scope, own in self._plan_of(call, planner).items():
                 buffers = list(self._temporaries(call, kernel, own, provided))
                 entries.setdefault(scope, []).append(_Entry(buffers, self._during(call), own.lower_bound))
-        names = printed_values(self._graph)
         for scope, tenants in self._tenants.items():
             for owner, (pieces, size, align) in tenants.items():
                 if not isinstance(owner, Invoke) and owner[0] not in scratch:
                     load = self._number(size) or 0
-                    buffers = [self._tensor(root, names[root.value], pieces) for root in owner]
-                    buffers[1:] = [it._replace(over=buffers[0].buffer) for it in buffers[1:]]
+                    buffers = [
+                        self._tensor(root, pieces)._replace(at_peak=root is owner[0]) for root in owner
+                    ]
                     entries[scope].append(_Entry(buffers, pieces, load + -load % align))
         return {scope: self._scope_plan(scope, own) for scope, own in entries.items() if own}
 
-    def _tensor(self, root: Root, name: str, pieces: Pieces) -> Placed:
+    def _tensor(self, root: Root, pieces: Pieces) -> Placed:
         value, tensor = root.value, root.tensor
         alloc = Alloc(
             Buffer(value.name, tensor.dtype, tensor.shape, root.scope, span=value.span), span=value.span
         )
         size = self._number(self._size(root))
         offset = None if size is None else self._number(self.offsets[root])
-        return Placed(alloc, name, self._graph.name, size, offset, pieces[0][0], pieces[-1][1])
+        return Placed(alloc, value.name, self._graph.name, size, offset, pieces[0][0], pieces[-1][1])
 
     def _temporaries(
         self, call: Invoke, kernel: PrimFunc, own: ScopePlan, provided: Mapping[Parameter, Root]

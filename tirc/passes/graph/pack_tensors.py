@@ -65,7 +65,7 @@ class PackTensors(GraphPass):
         return replace(graph, body=(*top, *body), attrs=with_attr(graph.attrs, PLANNED, True))
 
     def describe(self, planned: Module, graph: Graph, context: Context) -> Plan:
-        """The plan of a graph in this pass's output, with each buffer under its name in the text."""
+        """The plan of a graph in this pass's output."""
         return self._layout(planned, graph, context).plan()
 
     def _layout(self, module: Module, graph: Graph, context: Context) -> Layout:
