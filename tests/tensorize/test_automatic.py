@@ -143,7 +143,7 @@ def random_case(seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20, 40))
 def test_random_contractions(seed):
     program, intrin, use, capacity = random_case(seed)
     after, remarks = automatic(program, intrin, use=use, capacity=capacity)

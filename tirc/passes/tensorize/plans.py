@@ -171,7 +171,7 @@ def _groupings(nest: Nest, tile: Tile, operands: Sequence[Operand]) -> Iterator[
                 it.given.buffer.name for it, moves in zip(operands, role, strict=True) if moves
             )
             loop = digits[numbers[0]].loop
-            ours = f"the block has {len(loops) or 'no'} of its own", nest.block.span
+            ours = f"the block has {len(loops) or 'none'} of its own", nest.block.span
             theirs = f"the intrinsic has {len(numbers)}", loop.span
             raise differing(f"too few loops move just {names or 'nothing'}", ours, theirs)
         picks = islice(permutations(loops, len(numbers)), _MAX_CHOICES)
