@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, get_args
 
 from tirc.analysis.signature import signature
 from tirc.errors import TircError, note
-from tirc.ir import Block, Buffer, BufferUse, Expr, Let, Load, Match, Stmt, Var, View
-from tirc.ir.rewrite import Rewriter
+from tirc.ir import Block, Buffer, BufferUse, Expr, Let, Load, Match, Stmt, Store, Var, View
+from tirc.ir.rewrite import Rewriter, update
 from tirc.schedule.tree import Cursor
 
 Mode = Literal["read", "write"]
+Indices = tuple[Expr, ...]
 
 
 def listed(block: Cursor[Block], mode: Mode) -> list[Buffer]:
@@ -34,6 +36,18 @@ def buffer_of(block: Cursor[Block], mode: Mode, which: int | str) -> Buffer:
     choices = ", ".join(f"{number} ({buffer.name})" for number, buffer in enumerate(buffers))
     hint = f"it {mode}s {choices or 'nothing'}"
     raise TircError(message, notes=[note("the block is here", block.stmt.span)], hint=hint)
+
+
+def find_buffer(block: Cursor[Block], which: tuple[Mode, int] | str) -> tuple[Mode, Buffer]:
+    """The buffer that a step names with its mode, or by name alone, which is first sought in the writes."""
+    if not isinstance(which, str):
+        return which[0], buffer_of(block, *which)
+    reads, writes = ([it.name for it in listed(block, mode)] for mode in get_args(Mode))
+    if which not in (names := dict.fromkeys(reads + writes)):
+        hint = f"it uses {', '.join(names) or 'none'}"
+        raise TircError(f"block {block.stmt.name} uses no buffer called {which}", hint=hint)
+    mode: Mode = "write" if which in writes else "read"
+    return mode, buffer_of(block, mode, which)
 
 
 def scoped_name(buffer: Buffer, scope: str) -> str:
@@ -65,3 +79,26 @@ class Rescoper(Rewriter):
         if isinstance(pointer, BufferUse):
             return not isinstance(pointer, Load) and pointer.buffer in self.buffers
         return pointer in self._handles
+
+
+class Relocator(Rewriter):
+    """Has each load and store go to the buffer and the indices that `place` gives for its own."""
+
+    def __init__(self, place: Callable[[Buffer, Indices], tuple[Buffer, Indices]]) -> None:
+        super().__init__()
+        self._place = place
+
+    def expr(self, expr: Expr) -> Expr:
+        expr = self.operands(expr)
+        if isinstance(expr, Load):
+            buffer, indices = self._place(expr.buffer, expr.indices)
+            if buffer is not expr.buffer or indices is not expr.indices:
+                return Load(buffer, indices, expr.mask, expr.span)
+        return expr
+
+    def header(self, stmt: Stmt) -> Stmt:
+        stmt = super().header(stmt)
+        if isinstance(stmt, Store):
+            buffer, indices = self._place(stmt.buffer, stmt.indices)
+            return update(stmt, buffer=buffer, indices=indices)
+        return stmt

@@ -19,6 +19,7 @@ from tirc.ir.rewrite import Rewriter
 from tirc.ir.walk import size, subexprs
 from tirc.schedule.tree import Cursor
 
+MAX_FACTORS: Final = 64
 #: Each round of fusing, splitting and reordering can double an index.
 _MAX_INDEX: Final = 2_000
 
@@ -30,6 +31,18 @@ def refuse(verb: str, loop: For, reason: str, hint: str | None = None, at: Stmt 
     )
 
 
+def check_factors(factors: Sequence[int | None]) -> list[int]:
+    """Refuses factors that cannot cut a loop. Returns those that are not None."""
+    given = [factor for factor in factors if factor is not None]
+    if not 1 <= len(factors) <= MAX_FACTORS:
+        raise TircError(f"this step takes 1 to {MAX_FACTORS} factors, not {len(factors)}")
+    if len(given) < len(factors) - 1:
+        raise TircError("only one factor can be None")
+    if min(given, default=1) < 1:
+        raise TircError(f"a factor cannot be {min(given)}", hint="give 1 or more, or None for what is left")
+    return given
+
+
 def trip_count(loop: For, facts: Facts) -> Linear:
     """How many times the loop runs. A symbolic count may be negative, which is as good as 0."""
     span = (facts.index(loop.stop) - facts.index(loop.start)) * (1 if loop.step > 0 else -1)
@@ -37,7 +50,7 @@ def trip_count(loop: For, facts: Facts) -> Linear:
     return ZERO if count.value is not None and count.value < 0 else count
 
 
-def is_plain(expr: Expr) -> bool:
+def _is_portable(expr: Expr) -> bool:
     """Whether `expr` can be evaluated anywhere in its variables' scope, any number of times."""
     return all(
         (node.exact or int_value(node) is not None)
@@ -80,7 +93,7 @@ def perfect_nest(verb: str, outer: Cursor[For], inner: Cursor[For]) -> tuple[lis
             raise refuse(verb, outer.stmt, f"this is inside {first}, but outside {last}", hint, other)
         if isinstance(stmt, For):
             loops.append(stmt)
-        elif isinstance(stmt, If) and not stmt.otherwise and is_plain(stmt.condition):
+        elif isinstance(stmt, If) and not stmt.otherwise and _is_portable(stmt.condition):
             conditions.append(stmt.condition)
         else:
             raise refuse(verb, outer.stmt, f"this stands between {first} and {last}", hint, stmt)
@@ -106,13 +119,13 @@ def guarded(body: Body, condition: Expr) -> Body:
 
 
 def _takes_guard(stmt: Stmt) -> bool:
-    return isinstance(stmt, Block) or (isinstance(stmt, For) and all(map(is_plain, stmt.exprs)))
+    return isinstance(stmt, Block) or (isinstance(stmt, For) and all(map(_is_portable, stmt.exprs)))
 
 
 def _both(new: Expr, old: Expr | None) -> Expr:
     """The new guard comes last, as in TVM, unless the old one needs guarding itself."""
     parts = [] if old is None else list(chain(old, "and"))
-    return all_of([*parts, new] if all(map(is_plain, parts)) else [new, *parts])
+    return all_of([*parts, new] if all(map(_is_portable, parts)) else [new, *parts])
 
 
 def nest(loops: Sequence[For], body: Body) -> Stmt:

@@ -7,14 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import Final
 
 from tirc.errors import TircError, note
-from tirc.schedule.iteration import trip_count
+from tirc.schedule.iteration import MAX_FACTORS, trip_count
 from tirc.schedule.lookup import get_consumers, get_loops
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
-
-_MAX_TILES: Final = 64
 
 
 @step
@@ -62,8 +59,8 @@ def sample_partitioned_tile(
 
 
 def _extent(sch: Schedule, loop: LoopRef, tiles: int) -> int | None:
-    if not 1 <= tiles <= _MAX_TILES:
-        raise TircError(f"n cannot be {tiles}", hint=f"a loop is tiled into 1 to {_MAX_TILES} factors")
+    if not 1 <= tiles <= MAX_FACTORS:
+        raise TircError(f"n cannot be {tiles}", hint=f"a loop is tiled into 1 to {MAX_FACTORS} factors")
     cursor = sch.loop(loop)
     return trip_count(cursor.stmt, cursor.facts).value
 

@@ -138,7 +138,7 @@ class Schedule:
         self.remarks.append(Diagnostic("remark", message, span))
 
     def loop(self, ref: LoopRef) -> Cursor[For]:
-        if (cursor := self._lookup(ref.var)) is None:
+        if (cursor := self._cursors().get(ref.var)) is None:
             hint = "use the loops that the step returned, or call get_loops again"
             raise TircError(
                 f"loop {ref.var.name} no longer exists: {self._ender(ref.var)} replaced it", hint=hint
@@ -150,7 +150,7 @@ class Schedule:
         ref = self.named(ref) if isinstance(ref, str) else ref
         if ref.identity is None:
             raise TircError("this step cannot take the root block")
-        if (cursor := self._lookup(ref.identity)) is None:
+        if (cursor := self._cursors().get(ref.identity)) is None:
             raise TircError(f"block {ref.name} no longer exists: {self._ender(ref.identity)} removed it")
         return cursor  # type: ignore[return-value]
 
@@ -190,9 +190,6 @@ class Schedule:
         """The last step that found the loop or block `key`."""
         steps = (applied.name for applied in self.trace[::-1] if _holds(applied.func, {key}))
         return f"an earlier {next(steps, 'step')}"
-
-    def _lookup(self, key: object) -> Cursor[Stmt] | None:
-        return self._cursors().get(key)
 
     def _cursors(self) -> dict[object, Cursor[Stmt]]:
         if self._index[0] is not self.func:

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
 
 from tirc.analysis.access import Accesses
 from tirc.analysis.effects import called_by
@@ -38,27 +37,27 @@ from tirc.ir import (
 from tirc.ir.build import binary, int_value, integer, widen
 from tirc.ir.rewrite import update
 from tirc.ir.walk import expressions, has_effects, is_pointer, statements, subexprs, variables
-from tirc.schedule.buffers import buffer_of, listed
+from tirc.schedule.buffers import Mode, find_buffer
 from tirc.schedule.grids import local_facts, simple_indices
 from tirc.schedule.index_map import IndexMap
 from tirc.schedule.inverse import Layout
 from tirc.schedule.layout.fill import Padding, PadValue
 from tirc.schedule.state import BlockRef, Schedule, step
-from tirc.schedule.tree import Cursor, cursors
+from tirc.schedule.tree import cursors
 
 
 @step
 def transform_layout(
     sch: Schedule,
     block: BlockRef | str,
-    buffer: tuple[Literal["read", "write"], int] | str,
+    buffer: tuple[Mode, int] | str,
     index_map: IndexMap,
     pad_value: PadValue | None = None,
     *,
     assume_injective_transform: bool = False,
 ) -> None:
     """The buffer keeps its name. If it is a parameter, callers must pass it in the new layout."""
-    old = _named(sch.block(block), buffer)
+    _, old = find_buffer(sch.block(block), buffer)
     accesses = sch.accesses()
     _require_unpinned(sch, accesses, old)
     declaration = next(
@@ -89,18 +88,6 @@ def transform_layout(
         sch.remark(old.span, message)
     if padding is not None:
         padding.fill(sch)
-
-
-def _named(block: Cursor[Block], which: tuple[Literal["read", "write"], int] | str) -> Buffer:
-    if not isinstance(which, str):
-        return buffer_of(block, *which)
-    if which in (names := dict.fromkeys(it.name for it in listed(block, "write"))):
-        return buffer_of(block, "write", which)
-    if which in (names := dict.fromkeys(it.name for it in listed(block, "read")) | names):
-        return buffer_of(block, "read", which)
-    raise TircError(
-        f"block {block.stmt.name} uses no buffer called {which}", hint=f"it uses {', '.join(names)}"
-    )
 
 
 def _pinned(buffer: Buffer, reason: str, span: Span | None, hint: str | None = None) -> TircError:

@@ -14,6 +14,7 @@ from tirc.ir import INT32, INT64, REDUCE, Attrs, DType, For, LoopKind, Stmt, Var
 from tirc.ir.build import binary, integer
 from tirc.ir.walk import has_effects, variables
 from tirc.schedule.iteration import (
+    check_factors,
     guarded,
     nest,
     perfect_nest,
@@ -27,7 +28,6 @@ from tirc.schedule.iteration import (
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 from tirc.schedule.tree import Cursor, only
 
-MAX_FACTORS: Final = 64
 #: Fusing the parts of a split doubles the length of a name.
 _MAX_NAME: Final = 200
 
@@ -87,18 +87,6 @@ def _require_steady_stop(sch: Schedule, cursor: Cursor[For]) -> None:
         if write.writes and write.storage in read:
             reason = f"its end is read from {write.storage.name}, which this writes"
             raise refuse("split", loop, reason, "bind the end to a name above the loop", write.site.stmt)
-
-
-def check_factors(factors: Sequence[int | None]) -> list[int]:
-    """Those that are not None."""
-    given = [factor for factor in factors if factor is not None]
-    if not 1 <= len(factors) <= MAX_FACTORS:
-        raise TircError(f"this step takes 1 to {MAX_FACTORS} factors, not {len(factors)}")
-    if len(given) < len(factors) - 1:
-        raise TircError("only one factor can be None")
-    if min(given, default=1) < 1:
-        raise TircError(f"a factor cannot be {min(given)}", hint="give 1 or more, or None for what is left")
-    return given
 
 
 def _extents(loop: For, count: Linear, factors: Sequence[int | None], facts: Facts) -> list[Linear]:

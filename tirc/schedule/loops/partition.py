@@ -14,9 +14,8 @@ from tirc.analysis.signature import refreshed
 from tirc.arith import ZERO, Facts, Linear, to_expr
 from tirc.ir import Block, Expr, For, Stmt, Var
 from tirc.ir.rewrite import clone, map_statements
-from tirc.schedule.iteration import refuse, require_counted, require_plain_bounds, trip_count
+from tirc.schedule.iteration import check_factors, refuse, require_counted, require_plain_bounds, trip_count
 from tirc.schedule.lookup import outermost_blocks
-from tirc.schedule.loops.counting import check_factors
 from tirc.schedule.state import LoopRef, Schedule, step
 
 _VERB: Final = "partitioned"

@@ -38,9 +38,9 @@ from tirc.ir import (
     Store,
 )
 from tirc.ir.build import TRUE, all_of, binary, int_value, integer
-from tirc.ir.rewrite import Rewriter, substitute
+from tirc.ir.rewrite import substitute
 from tirc.ir.walk import statements
-from tirc.schedule.buffers import buffer_of
+from tirc.schedule.buffers import Indices, Relocator, buffer_of
 from tirc.schedule.inverse import put
 from tirc.schedule.order import false_claim, runs_once
 from tirc.schedule.placement.instances import Instances, inside, trial
@@ -233,29 +233,6 @@ class _Folder(Splicer):
         return stmt
 
 
-class _Unfolder(Rewriter):
-    """Undoes `_Folder` on the indices, for the analysis only."""
-
-    def __init__(self, dimensions: dict[Buffer, int]) -> None:
-        super().__init__()
-        self._dimensions = dimensions
-
-    def _unfolded(self, buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
-        return tuple(it.args[0] if n == self._dimensions[buffer] else it for n, it in enumerate(indices))
-
-    def expr(self, expr: Expr) -> Expr:
-        expr = self.operands(expr)
-        if isinstance(expr, Load) and expr.buffer in self._dimensions:
-            return Load(expr.buffer, self._unfolded(expr.buffer, expr.indices), expr.mask, expr.span)
-        return expr
-
-    def header(self, stmt: Stmt) -> Stmt:
-        stmt = super().header(stmt)
-        if isinstance(stmt, Store) and stmt.buffer in self._dimensions:
-            return replace(stmt, indices=self._unfolded(stmt.buffer, stmt.indices))
-        return stmt
-
-
 def _ring_dimension(accesses: Accesses, storage: Buffer) -> int | None:
     """A dimension whose index is always written `... % extent`."""
     if not is_plain_temporary(accesses, storage):
@@ -279,10 +256,16 @@ class _Steadiness:
         accesses = accesses_near(sch, cursor)
         dimensions = {it: _ring_dimension(accesses, it) for it in accesses.of if it is not rolled}
         self._rings = {it: dimension for it, dimension in dimensions.items() if dimension is not None}
-        self._sch = trial(_Unfolder(self._rings).func(sch.func))
+        self._sch = trial(Relocator(self._unfolded).func(sch.func))
         self._accesses = accesses_near(self._sch, self._sch.block(BlockRef.of(cursor.stmt)))
         self._rolled = rolled
         self._seen: set[object] = set()
+
+    def _unfolded(self, buffer: Buffer, indices: Indices) -> tuple[Buffer, Indices]:
+        """Undoes `_Folder` on the indices, for the analysis only."""
+        if (dimension := self._rings.get(buffer)) is None:
+            return buffer, indices
+        return buffer, tuple(it.args[0] if n == dimension else it for n, it in enumerate(indices))
 
     def require(self, block: Block, depth: int, during: For) -> None:
         """`depth` statements are around both the block and a reader of its results."""

@@ -41,12 +41,12 @@ from tirc.ir import (
     Region,
     Select,
     Stmt,
-    Store,
     Var,
 )
 from tirc.ir.build import binary, cast, chain, int_value, integer
 from tirc.ir.rewrite import Rewriter, clone, substitute
 from tirc.ir.walk import variables
+from tirc.schedule.buffers import Relocator
 from tirc.schedule.descent import Descent, copy_of, runs
 from tirc.schedule.grids import allocate, guard
 from tirc.schedule.iteration import trip_count
@@ -309,7 +309,8 @@ class _Factoring:
             body = tuple(map(assign, targets, combiner.terms))
         elif starts:
             body = (Init(starts, block.span), *body) if self.others else (*starts, *body)
-        body = _Redirector(dict(zip((it.buffer for it in targets), partials, strict=True))).body(body)
+        places = {old.buffer: (new.buffer, new.indices) for old, new in zip(targets, partials, strict=True)}
+        body = Relocator(lambda buffer, indices: places.get(buffer, (buffer, indices))).body(body)
         values = {var: _iteration(loops[var], axis.var) for var, axis in axes.items()}
         body = Rewriter(self._dissolved(kept, values)).body(body)
         new = replace(
@@ -342,25 +343,6 @@ def _partial(target: Load, group: Axis, factor_axis: int) -> Load:
     shape = (*old.shape[:at], group.stop, *old.shape[at:])
     buffer = Buffer(f"{old.name}_rf", old.dtype, shape, old.scope, span=old.span)
     return Load(buffer, (*target.indices[:at], group.var, *target.indices[at:]), None, target.span)
-
-
-class _Redirector(Rewriter):
-    """Turns each use of an accumulator into one of its partial result."""
-
-    def __init__(self, partials: Mapping[Buffer, Load]) -> None:
-        super().__init__()
-        self.partials = partials
-
-    def expr(self, expr: Expr) -> Expr:
-        if isinstance(expr, Load) and expr.buffer in self.partials:
-            return self.partials[expr.buffer]
-        return self.operands(expr)
-
-    def header(self, stmt: Stmt) -> Stmt:
-        stmt = super().header(stmt)
-        if isinstance(stmt, Store) and (partial := self.partials.get(stmt.buffer)) is not None:
-            return replace(stmt, buffer=partial.buffer, indices=partial.indices)
-        return stmt
 
 
 class _Renamer(Rewriter):

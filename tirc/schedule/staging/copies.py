@@ -33,11 +33,9 @@ from tirc.ir import (
 from tirc.ir.build import TRUE, all_of, binary, cast, integer
 from tirc.ir.rewrite import keep, update
 from tirc.ir.walk import expressions, is_pointer, statements
-from tirc.schedule.buffers import Rescoper, scoped_name
+from tirc.schedule.buffers import Indices, Rescoper, scoped_name
 from tirc.schedule.iteration import nest, within
 from tirc.schedule.staging.coverage import touched
-
-Indices = tuple[Expr, ...]
 
 
 class Channel:

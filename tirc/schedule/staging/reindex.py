@@ -38,11 +38,11 @@ from tirc.ir import (
 from tirc.ir.build import cast
 from tirc.ir.rewrite import Rewriter, substitute
 from tirc.ir.walk import declared, expressions, has_effects, statements, subexprs, variables
-from tirc.schedule.buffers import Mode, buffer_of, listed, scoped_name
+from tirc.schedule.buffers import Indices, Mode, buffer_of, find_buffer, scoped_name
 from tirc.schedule.index_map import IndexMap
 from tirc.schedule.inverse import Layout
 from tirc.schedule.staging.cache import carry_out
-from tirc.schedule.staging.copies import Channel, Indices
+from tirc.schedule.staging.copies import Channel
 from tirc.schedule.staging.levels import Staging
 from tirc.schedule.state import BlockRef, Schedule, step
 from tirc.schedule.tree import Cursor, guarded_facts
@@ -52,11 +52,7 @@ from tirc.schedule.tree import Cursor, guarded_facts
 def reindex(sch: Schedule, block: BlockRef | str, buffer: tuple[Mode, int] | str) -> BlockRef:
     """Stages a buffer through one with a dimension for each axis in its index."""
     user = sch.block(block)
-    if isinstance(buffer, str):
-        mode: Mode = "write" if any(it.name == buffer for it in listed(user, "write")) else "read"
-        source = buffer_of(user, mode, buffer)
-    else:
-        mode, source = buffer[0], buffer_of(user, *buffer)
+    mode, source = find_buffer(user, buffer)
     indices = _only_indices(sch, user, source, mode)
     axes = _axes_in(user, indices)
     cache = Buffer(f"{source.name}_reindex", source.dtype, tuple(it.stop for it in axes), source.scope)
