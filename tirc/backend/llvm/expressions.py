@@ -339,7 +339,7 @@ class Expressions(Frame):
         return offsets.cast("trunc", I32).cast("sext", I64) if self._is_small(index) else offsets
 
     def _always_exists(self, buffer: Buffer, index: Expr) -> bool:
-        if not index.exact or not self.is_harmless(index):
+        if not self.memories[buffer].size or not index.exact or not self.is_harmless(index):
             return False
         low, high = self._bounds(index, True)
         return low >= 0 and (high + 1) * buffer.dtype.bytes <= self.memories[buffer].size

@@ -78,15 +78,15 @@ def _place(graph: Graph, producer: Stage, loop: LoopRef) -> None:
 
 
 def _align_rows(graph: Graph, stage: Stage) -> None:
-    """Starts each row of a stencil's tile on a cache line, which its halo would prevent."""
+    """Starts each row of a stencil's tile on a cache line, an odd number of them after the last."""
     from tirc.schedule.staging.storage import storage_align
 
     line, rank = graph.hardware.line // stage.write.buffer.dtype.bytes, len(stage.write.indices)
     if stage.is_stencil and len(stage.spatial) > 1 and rank > 1 and line > 1:
         along = stage.by_layout()[len(stage.spatial) - 1]
-        if stage.write.stride(along) == 1 and (along.extent or 0) > 8 * line and along.size % line:
+        if stage.write.stride(along) == 1 and (along.extent or 0) > 8 * line:
             with graph.attempt():
-                storage_align(graph.sch, stage.ref, 0, rank - 2, line, 0)
+                storage_align(graph.sch, stage.ref, 0, rank - 2, 2 * line, line)
 
 
 def _arrange(graph: Graph, present: Sequence[LoopRef], wanted: Sequence[LoopRef]) -> None:

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Final
 
-from tirc.arith import Linear, to_expr
+from tirc.arith import ZERO, Linear, to_expr
 from tirc.backend.llvm.memory import DENSE_STRIDE
 from tirc.backend.llvm.prepare.edges import Edges, Stretch, decided
-from tirc.backend.llvm.prepare.loops import Shape, shifted, tile_loops
+from tirc.backend.llvm.prepare.loops import Shape, int64, shifted, tile_loops
 from tirc.backend.llvm.prepare.nest import Axis, Nest, Point
 from tirc.backend.llvm.prepare.prefetch import prefetches
 from tirc.backend.llvm.prepare.sharing import rows_together
 from tirc.backend.llvm.prepare.tiles import natural_lanes
 from tirc.backend.llvm.unit import Options
-from tirc.ir import INT64, Body, Expr, Let, Stmt, Var
+from tirc.ir import INT64, Body, For, Let, Stmt, Var
 
 #: Rows shorter than this are left to LLVM, which interleaves them.
 _SHORTEST_ROW: Final = 4
@@ -30,7 +29,7 @@ def in_vectors(nest: Nest, options: Options) -> Body | None:
         return None
     sweep = _Sweep(nest, vector, min(natural_lanes(nest, options), vector.extent))
     if not outer:
-        return sweep.row({}, None, 1, {})
+        return sweep.row({}, None, 1)
     return tile_loops(nest, tuple(outer[:-1]), Shape({}), {}, lambda point, _: sweep.plane(point, outer[-1]))
 
 
@@ -59,7 +58,7 @@ class _Sweep:
                 first: list[Stmt] = []
                 at = point[axis.var] if last is None else nest.facts.extreme("min", point[axis.var], last)
                 at = start + (at if last is None else self._short(at, first))
-                return *first, *self.row({**point, axis.var: at}, axis, shape.size(axis), rows.truths)
+                return *first, *self.row({**point, axis.var: at}, axis, shape.size(axis), rows)
 
             return *lets, *tile_loops(nest, (counted,), Shape({axis.var: size}), origin, tile)
 
@@ -75,19 +74,29 @@ class _Sweep:
     def _rounded_up(self, length: Linear, size: int) -> Linear:
         return self._nest.facts.divide(length + size - 1, size) * size
 
-    def row(self, origin: Point, axis: Axis | None, count: int, truths: Mapping[Expr, bool]) -> Body:
-        """`count` neighbouring rows along `axis`, side by side."""
+    def row(self, origin: Point, axis: Axis | None, count: int, rows: Stretch | None = None) -> Body:
+        """`count` neighbouring rows along `axis`. They run side by side, except under run-time masks."""
         nest, vector = self._nest, self._vector
 
         def stretch(columns: Stretch) -> Body:
             lets: list[Stmt] = []
-            start, value = self._short(columns.start, lets), decided(nest.value, {**truths, **columns.truths})
+            start = self._short(columns.start, lets)
+            value = decided(nest.value, {**(rows.truths if rows else {}), **columns.truths})
 
             def tile(point: Point, shape: Shape) -> Body:
                 lanes, first = shape.lanes(vector), {**point, vector.var: start + point[vector.var]}
-                rows = [first] if axis is None else [shifted(first, {axis: row}) for row in range(count)]
-                stores = (nest.store(nest.evaluate(value, at, lanes, {}), at, lanes) for at in rows)
-                return *(stmt for at in rows for stmt in prefetches(nest, at)), *stores
+
+                def computed(points: list[Point]) -> Body:
+                    stores = (nest.store(nest.evaluate(value, at, lanes, {}), at, lanes) for at in points)
+                    return *(stmt for at in points for stmt in prefetches(nest, at)), *stores
+
+                if axis is None:
+                    return computed([first])
+                if not lanes.masked or count == 1:
+                    return computed([shifted(first, {axis: row}) for row in range(count)])
+                row = Var(axis.var.name, INT64)
+                body = computed([{**first, axis.var: first[axis.var] + Linear.of(row)}])
+                return (For(row, int64(0), int64(count), body),)
 
             width = self._width if columns.axis.limit else min(self._width, columns.axis.extent)
             shape = Shape({vector.var: width}, vector.var, width)
@@ -96,4 +105,7 @@ class _Sweep:
                 return *lets, *tile_loops(nest, (padded,), shape._replace(masked=True), origin, tile)
             return *lets, *tile_loops(nest, (columns.axis,), shape, origin, tile)
 
-        return tuple(stmt for columns in self._columns for stmt in stretch(columns))
+        # The few rows at an edge are not worth three loops.
+        is_rare = rows is not None and not rows.is_interior and vector.limit is not None
+        stretches = [Stretch(ZERO, vector, {}, False)] if is_rare else self._columns
+        return tuple(stmt for columns in stretches for stmt in stretch(columns))
