@@ -51,7 +51,7 @@ from tirc.ir.build import int_value, integer
 from tirc.ir.dtype import dtype
 from tirc.ir.expr import DIVISIONS
 from tirc.ir.intrinsics import BARRIER
-from tirc.ir.walk import statements, subexprs
+from tirc.ir.walk import is_pointer, statements, subexprs
 from tirc.ir.wmma import wmma_call
 
 #: The storage of whatever else a call may touch: a device's state, or memory behind a foreign pointer.
@@ -391,7 +391,7 @@ class Accesses:
         for node in subexprs(expr):
             if isinstance(node, Var) and node in self._handles:
                 yield from self._pointers_in(self._handles[node])
-            elif isinstance(node, BufferUse) and not isinstance(node, Load):
+            elif is_pointer(node):
                 yield node
 
     def _escape(self, expr: Expr) -> None:

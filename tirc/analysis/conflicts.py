@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING, Final, Literal, NamedTuple
 from tirc.analysis.access import Access
 from tirc.analysis.coordinates import Axis, Temporary
 from tirc.analysis.pairs import Touch
+from tirc.analysis.timeline import is_concurrent
 from tirc.arith.sets import Instance, System, solve
-from tirc.ir import For, LoopKind, Stmt, While
+from tirc.ir import For, While
 
 if TYPE_CHECKING:
     import islpy
@@ -89,7 +90,7 @@ class _Finder:
         found += [
             self._reached(write, use, "beside")
             for use in self.uses
-            if any(map(is_unordered, self._common(write.access, use.access)))
+            if any(map(is_concurrent, self._common(write.access, use.access)))
         ]
         points = _union(found) if found else earlier[0].subtract(earlier[0])
         return points.project_out(dim_type.set, 0, points.dim(dim_type.set) - len(write.touch.indices))
@@ -123,10 +124,6 @@ class _Finder:
         return [stmt for stmt in shared if isinstance(stmt, For | While)]
 
 
-def is_unordered(loop: Stmt) -> bool:
-    return isinstance(loop, For) and loop.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED)
-
-
 def _may_precede(first: Instance, second: Instance, loops: Sequence[For | While], tie: bool) -> str:
     condition = "true" if tie else "false"
     for loop in loops[::-1]:
@@ -134,7 +131,7 @@ def _may_precede(first: Instance, second: Instance, loops: Sequence[For | While]
             condition = "true"
             continue
         x, y = first.name(loop.var), second.name(loop.var)
-        ahead = f"{x} != {y}" if is_unordered(loop) else f"{x} {'<' if loop.step > 0 else '>'} {y}"
+        ahead = f"{x} != {y}" if loop.is_concurrent else f"{x} {'<' if loop.step > 0 else '>'} {y}"
         condition = f"({ahead} or ({x} = {y} and {condition}))"
     return condition
 
@@ -146,5 +143,5 @@ def _side_by_side(first: Instance, second: Instance, loops: Sequence[For | While
         if isinstance(loop, For):
             x, y = first.name(loop.var), second.name(loop.var)
             same = f"({x} = {y} and {condition})"
-            condition = f"({x} != {y} or {same})" if is_unordered(loop) else same
+            condition = f"({x} != {y} or {same})" if loop.is_concurrent else same
     return condition

@@ -35,7 +35,7 @@ from tirc.ir import (
     View,
 )
 from tirc.ir.build import binary
-from tirc.ir.walk import has_effects, subexprs
+from tirc.ir.walk import has_effects, is_pointer, subexprs
 from tirc.ir.wmma import wmma_call
 
 _MAX_RADICES: Final = 8
@@ -189,7 +189,7 @@ def _fixed_by(accesses: Accesses, storage: Buffer) -> Diagnostic | None:
 
 
 def _pointers(accesses: Accesses, storage: Buffer, site: Site) -> list[BufferUse]:
-    uses = (it for it in subexprs(*site.stmt.exprs) if isinstance(it, BufferUse) and not isinstance(it, Load))
+    uses = (it for it in subexprs(*site.stmt.exprs) if is_pointer(it))
     return [use for use in uses if accesses.places[use.buffer].storage is storage]
 
 

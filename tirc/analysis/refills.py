@@ -17,7 +17,6 @@ from typing import NamedTuple
 
 from tirc.analysis.access import Access, Accesses, is_shared, is_thread
 from tirc.analysis.arrangement import Arrangement
-from tirc.analysis.conflicts import is_unordered
 from tirc.analysis.coordinates import Temporary
 from tirc.analysis.dependence import common_loops, runs_first
 from tirc.analysis.image import box_image, covers
@@ -47,7 +46,7 @@ def refills(accesses: Accesses, temporary: Temporary) -> Iterator[Refill]:
     moving = {var for touch in temporary.touches for index in touch.indices for var in index.vars}
     outer, found = temporary.site.facts, []
     for loop, *_ in takewhile(lambda loops: len(set(loops)) == 1, zip(*nests, strict=False)):
-        if loop.var in accesses.synchronized or (is_unordered(loop) and not is_thread(loop)):
+        if loop.var in accesses.synchronized or (loop.is_concurrent and not is_thread(loop)):
             break
         if not is_thread(loop) and variables(*loop.exprs).keys() <= outer.scope and loop.var in moving:
             outer = outer.loop(loop.var, loop.start, loop.stop, loop.step)

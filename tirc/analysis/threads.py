@@ -7,10 +7,10 @@ one thread loop with a barrier uses means the same as if it were declared inside
 
 from __future__ import annotations
 
-from tirc.analysis.access import is_barrier
+from tirc.analysis.access import first_barrier
 from tirc.ir import Alloc, Attr, Body, Buffer, Data, For, PrimFunc, Stmt, View
 from tirc.ir.rewrite import keep, update, with_bodies
-from tirc.ir.walk import buffers_used, statements
+from tirc.ir.walk import buffers_used
 
 
 def with_own_locals(func: PrimFunc) -> PrimFunc:
@@ -19,7 +19,7 @@ def with_own_locals(func: PrimFunc) -> PrimFunc:
 
 
 def _settle(body: Body) -> Body:
-    if not any(map(is_barrier, statements(body))):
+    if not first_barrier(body):
         return body
     stmts = list(body)
     for alloc in body:
@@ -40,7 +40,7 @@ def _sink(stmts: list[Stmt], alloc: Alloc) -> None:
             case _ if not names.isdisjoint(buffers_used((stmt,))):
                 users.append(stmt)
     match users:
-        case [For(thread=str()) | Attr() as user] if any(map(is_barrier, statements(user.body))):
+        case [For(thread=str()) | Attr() as user] if first_barrier(user.body):
             if names.isdisjoint(buffers_used((with_bodies(user, [()]),))):
                 stmts[stmts.index(user)] = with_bodies(user, [(*declarations, *user.body)])
                 stmts[:] = [stmt for stmt in stmts if stmt not in declarations]

@@ -27,7 +27,6 @@ from tirc.ir import (
     For,
     Jump,
     Let,
-    LoopKind,
     Match,
     PrimFunc,
     Stmt,
@@ -94,7 +93,7 @@ class Escape(NamedTuple):
 
 
 def is_concurrent(stmt: Stmt) -> bool:
-    return isinstance(stmt, For) and stmt.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED)
+    return isinstance(stmt, For) and stmt.is_concurrent
 
 
 class Timeline:

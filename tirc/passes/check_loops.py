@@ -27,7 +27,7 @@ class CheckLoops(Pass):
     def run(self, func: PrimFunc, context: Context) -> PrimFunc:
         demoted: set[Var] = set()
         for loop in statements(func.body):
-            if not isinstance(loop, For) or loop.kind in (LoopKind.SERIAL, LoopKind.UNROLLED):
+            if not isinstance(loop, For) or not loop.is_concurrent:
                 continue
             accesses = accesses_of(func)
             match spread_tile(accesses, loop) or judge(accesses, loop):

@@ -19,7 +19,7 @@ from typing import Final
 from tirc.analysis.access import Access, accesses_of
 from tirc.analysis.alignment import alignments
 from tirc.analysis.arrangement import Arrangement, Ring
-from tirc.analysis.conflicts import Conflicts, is_unordered
+from tirc.analysis.conflicts import Conflicts
 from tirc.analysis.coordinates import Axis, Temporary, temporaries
 from tirc.analysis.regions import typical
 from tirc.arith import lane
@@ -74,7 +74,7 @@ class _Folding:
         read = {loop for access in reads for loop in access.loops[depth:]}
         written = dict.fromkeys(loop for access in writes for loop in access.loops[depth:])
         #: The loops that write it and use what they wrote, one iteration after another.
-        self.loops = [loop for loop in written if loop in read and not is_unordered(loop)]
+        self.loops = [loop for loop in written if loop in read and not loop.is_concurrent]
 
     def best(self) -> Arrangement | Diagnostic | None:
         """The least ring, or what is in the way of one; None if nothing slides."""

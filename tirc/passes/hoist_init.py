@@ -18,7 +18,7 @@ from tirc.analysis.access import accesses_of
 from tirc.analysis.dependence import obstacle
 from tirc.analysis.scope import may_jump
 from tirc.arith import Facts
-from tirc.ir import Binary, Body, Expr, For, If, LoopKind, PrimFunc, Stmt
+from tirc.ir import Binary, Body, Expr, For, If, PrimFunc, Stmt
 from tirc.ir.build import TRUE, all_of, binary, chain
 from tirc.ir.rewrite import clone, map_statements, update
 from tirc.ir.walk import variables
@@ -33,7 +33,7 @@ class HoistInit(Pass):
 
     def run(self, func: PrimFunc, context: Context) -> PrimFunc:
         def hoist(loop: Stmt) -> Iterable[Stmt]:
-            if not isinstance(loop, For) or loop.kind not in (LoopKind.SERIAL, LoopKind.UNROLLED):
+            if not isinstance(loop, For) or loop.is_concurrent:
                 return (loop,)
             if not _has_fixed_bounds(loop) or (found := _take_first(func, loop, loop.body)) is None:
                 return (loop,)

@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Final
 
-from tirc.analysis.access import accesses_of, is_barrier, is_thread
+from tirc.analysis.access import accesses_of, first_barrier, is_barrier, is_thread
 from tirc.analysis.claims import ends_early
 from tirc.analysis.dependence import obstacle
 from tirc.analysis.layout import element_count
@@ -65,7 +65,7 @@ class LowerThreads(Pass):
     name = "lower-threads"
 
     def run_module(self, module: Module, context: Context) -> Module:
-        waiting = {func.name for func in module.functions if _has_barrier(func.body)}
+        waiting = {func.name for func in module.functions if first_barrier(func.body)}
         for func in module.functions if waiting else ():
             for call in expressions(func.body):
                 if isinstance(call, Call) and call.callee is Callee.FUNCTION and call.name in waiting:
@@ -81,15 +81,11 @@ class LowerThreads(Pass):
                 return (stmt,)
             is_free = not is_thread(stmt) and not ends_early(stmt) and not obstacle(accesses_of(func), stmt)
             loop = replace(stmt, kind=LoopKind.PARALLEL if is_free else LoopKind.SERIAL, thread=None)
-            takes_turns = stmt.thread.startswith("threadIdx") and _has_barrier(stmt.body)
+            takes_turns = stmt.thread.startswith("threadIdx") and first_barrier(stmt.body)
             return _Turns(loop).rounds() if takes_turns else (loop,)
 
         body = map_statements(func.body, lower)
         return update(func, body=map_statements(body, lambda stmt: () if is_barrier(stmt) else (stmt,)))
-
-
-def _has_barrier(body: Iterable[Stmt]) -> bool:
-    return any(map(is_barrier, statements(body)))
 
 
 class _Cell:
@@ -152,7 +148,7 @@ class _Turns:
         """Statements that do nothing but look for the thread's barrier until it is running."""
         result: list[Stmt] = []
         for is_plain, run in groupby(
-            body, lambda it: not isinstance(it, Let | Alloc | View) and not _has_barrier((it,))
+            body, lambda it: not isinstance(it, Let | Alloc | View) and not first_barrier((it,))
         ):
             if is_plain:
                 result.append(If(self.running, tuple(run)))
