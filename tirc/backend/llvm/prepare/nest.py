@@ -186,16 +186,19 @@ class Nest:
         if any(axis.var in it.trips.vars for it in self.axes):
             return None
         ends = {guard for guard in self.guards if axis.var in guard.vars}
+        firsts: set[Linear] = set()  # the facts assume these, so a limit need not show them
         for guard in sorted(ends, key=repr):
             if guard.slope(axis.var) != -ONE:
                 return None
             limit = self.facts.extreme("min", axis.trips, guard + Linear.of(axis.var) - start + 1)
             axis = axis._replace(limit=limit)
+            firsts.add(guard + Linear.of(axis.var) - start)
         if axis.limit is not None and (count := axis.limit.value) is not None:
             axis = axis._replace(extent=count, limit=None, bounded=True)
         nest = self if start == ZERO else self.moved({axis.var: Linear.of(axis.var) + start})
         axis = axis._replace(licensed=axis.licensed and not self.place.stride(axis))
-        nest = replace(nest, axes=(axis, *self.axes), guards=self.guards - ends)
+        guards = (self.guards - ends) | {first for first in firsts if first.terms}
+        nest = replace(nest, axes=(axis, *self.axes), guards=guards)
         return nest if axis.extent > 0 and nest._places_differ() else None
 
     def _places_differ(self) -> bool:
