@@ -31,7 +31,7 @@ AWKWARD = {
 }
 
 
-@pytest.mark.parametrize(("name", "target"), zip(AWKWARD, cycle(TARGETS[:2])))
+@pytest.mark.parametrize(("name", "target"), list(zip(AWKWARD, cycle(TARGETS[:2]))))
 def test_awkward_shapes(name, target):
     check(AWKWARD[name], target)
 
