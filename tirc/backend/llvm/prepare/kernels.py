@@ -45,14 +45,9 @@ def _elementwise(nest: Nest, options: Options) -> Body | None:
 
 def _reduction(nest: Nest, options: Options) -> Body | None:
     """If the lanes would best lie along an axis with just two possible extents, each has its own tiles."""
-    short = {axis.var: last for axis in nest.spatial if (last := _short_extent(axis))}
-    tile = (
-        choose_tile(
-            _fixed(nest, {axis.var: axis.extent for axis in nest.spatial if axis.var in short}), options
-        )
-        if short
-        else None
-    )
+    short = {axis.var: spare for axis in nest.spatial if (spare := _short_extent(axis))}
+    full = {axis.var: axis.extent for axis in nest.spatial if axis.var in short}
+    tile = choose_tile(_fixed(nest, full), options) if short else None
     if tile is None or tile.vector.var not in short:
         return _packing(nest, options)
     axis = next(it for it in nest.axes if it.var is tile.vector.var)
