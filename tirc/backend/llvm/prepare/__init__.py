@@ -3,6 +3,7 @@
 The program's loops decide what is in cache when. Inside a nest whose data fits the cache, the use of
 the registers is the back end's business: `nest` finds such nests, `tiles` chooses their register tiles,
 `sharing` those of stencils, `packing` copies operands, and `kernels` and `registers` write them out.
+`maps` and `transposes` do so for nests without a reduction, which small `windows` become.
 `rows` keeps the vectors of fused loops contiguous.
 """
 

@@ -106,6 +106,6 @@ class _Sweep:
             return *lets, *tile_loops(nest, (columns.axis,), shape, origin, tile)
 
         # The few rows at an edge are not worth three loops.
-        is_rare = rows is not None and not rows.is_interior and vector.limit is not None
+        is_rare = bool(rows and not rows.is_interior and rows.axis.limit and vector.limit)
         stretches = [Stretch(ZERO, vector, {}, False)] if is_rare else self._columns
         return tuple(stmt for columns in stretches for stmt in stretch(columns))
