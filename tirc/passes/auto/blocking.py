@@ -40,6 +40,8 @@ _FEW_ROWS: Final = 6
 _LEAST_DEPTH: Final = 256
 #: Room is made for a whole block of a symbolic reduction, however little of it is used.
 _SYMBOLIC_DEPTH: Final = 1056
+#: An image of symbolic height is likely far lower than a matrix, and must still give several tasks.
+_SYMBOLIC_ROWS: Final = 8
 #: This many rows of an operand, far apart, are as many as the prefetchers follow at once.
 _STREAMS: Final = 16
 #: The rows of a register tile mostly divide this.
@@ -97,6 +99,8 @@ def _cuts(loops: Sequence[Loop], multiple: int) -> Iterator[dict[Loop, int]]:
     for at, loop in enumerate(loops):
         inner = {it: even_block(it, it.size if it.extent else 64) for it in loops[at + 1 :]}
         for size in _sizes(loop, 1 if inner else multiple):
+            if inner and loop.extent is None and size > _SYMBOLIC_ROWS:
+                break
             yield {**dict.fromkeys(loops[:at], 1), loop: size, **inner}
 
 
@@ -218,7 +222,12 @@ class _Model:
         shared = [loop for loop in spatial if whole is None or loop not in whole.loops]
         one = self._task(block) * prod(_ceil(it.size, block[it]) for it in spatial if it not in shared)
         tasks = prod(_ceil(loop.size, block[loop]) for loop in shared)
-        turns = sum(weight * threads * (_ceil(tasks, threads) + 0.02) for threads, weight in _THREADS.items())
+        # A symbolic batch may well be 1, so the other loops must balance the threads.
+        batches = prod(loop.size for loop in shared if loop.extent is None and block[loop] == 1)
+        each = tasks // batches
+        turns = batches * sum(
+            share * count * (_ceil(each, count) + 0.02) for count, share in _THREADS.items()
+        )
         # A short last block saves about half of what it lacks.
         filled = prod(loop.size / block[loop] for loop in shared) / tasks
         return one * turns * (1 + filled) / 2 * (1 if filled == 1 else _RAGGED)

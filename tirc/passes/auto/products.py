@@ -17,7 +17,7 @@ from typing import Final, NamedTuple
 
 from tirc.errors import TircError
 from tirc.ir import Load, Var
-from tirc.ir.stmt import BLOCKED
+from tirc.ir.stmt import BLOCKED, MASKED_EDGES
 from tirc.passes.auto.blocking import Blocking, choose_blocking, even_block, reach
 from tirc.passes.auto.contractions import Contraction, Side, contraction_of, is_contraction
 from tirc.passes.auto.digits import split_digits
@@ -40,6 +40,8 @@ _LEAST_ROWS: Final = 128
 _LEAST_TASKS: Final = 8
 #: The block of a symbolic depth.
 _DEPTH: Final = 256
+#: With more symbolic loops, few tasks are whole, and a version for those only costs time to compile.
+_MOST_VERSIONED: Final = 3
 _MOST_STAGES: Final = 12
 
 
@@ -107,9 +109,10 @@ def _cut(sch: Schedule, stage: Stage, blocking: Blocking, whole: Sequence[Loop] 
         annotate(sch, inner[0], BLOCKED, 1)
     # Fusing divides by all counts but the first, and little can be proved of a symbolic divisor.
     apart, together = tasks[: len(symbolic[1:])], tasks[len(symbolic[1:]) :]
-    if len(together) > 1:
-        return [*apart, fuse(sch, *together)]
-    return tasks or [add_unit_loop(sch, order[0])]
+    tasks = [*apart, fuse(sch, *together)] if len(together) > 1 else tasks or [add_unit_loop(sch, order[0])]
+    if sum(loop.extent is None for loop in stage.loops) > _MOST_VERSIONED:
+        annotate(sch, tasks[0], MASKED_EDGES, 1)
+    return tasks
 
 
 def _finish(

@@ -242,7 +242,7 @@ def _kinds(tile: Tile, axis: Axis) -> list[tuple[Axis, float, int]]:
     count, spare = divmod(axis.extent, tile.size(axis))
     if axis.limit is not None and tile.size(axis) > 1:
         idle = 0.5 if each > 1 else 0  # in a masked register
-        return [(axis, axis.extent / tile.size(axis) - 0.25, factor), (axis, factor / 4 + idle, 1)]
+        return [(axis, count - 0.125, factor), (axis, factor / 8 + spare / each + idle / 2, 1)]
     return [(axis, count, factor), *([(axis, 1, -(-spare // each))] if spare else [])]
 
 
