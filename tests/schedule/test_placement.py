@@ -205,6 +205,19 @@ class TestReverseComputeAt:
         after = scheduled(self.MATMUL, f'i, k = sch.get_loops("p")\nsch.reverse_compute_at("c", {loop})')
         assert executions(after, "c") == 8
 
+    @pytest.mark.parametrize(
+        ("shape", "axes"), [("n,n", "i:n j:n"), ("n,n,3", "i:n j:n l:3"), ("n,3,n", "i:n j:3 l:n")]
+    )
+    def test_under_symbolic_loops_that_are_fused_and_split(self, shape, axes):
+        at = ", ".join(f"v{axis[0]}" for axis in axes.split())
+        text = program(
+            f"A:{shape} B:{shape} t:{shape}",
+            nest("p", axes, f"t[{at}] = A[{at}] * 2"),
+            nest("c", axes, f"B[{at}] = t[{at}] + 1"),
+        )
+        steps = 'o, i = sch.split(sch.fuse(*sch.get_loops("p")), [None, 8])\nsch.reverse_compute_at("c", i)'
+        assert len(extents(scheduled(text, steps, sizes={"n": 5}), "c")) == 2
+
     def test_incomplete_reduction(self):
         steps = 'ko, ki = sch.split(sch.get_loops("p")[1], [None, 4])\nsch.reorder(ki, ko)\n'
         message = refusal(self.MATMUL, steps + 'sch.reverse_compute_at("c", ko)')

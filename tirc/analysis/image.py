@@ -7,6 +7,7 @@ else isl eliminates the loop variables, and its answer is turned back into a for
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import permutations
 from typing import TYPE_CHECKING
 
 from tirc.analysis.access import Access
@@ -37,6 +38,8 @@ def image(
     formula = box_image(source, point, fixed) if related is None else None
     if formula is None:
         formula = _eliminated(source, point, fixed, related)
+    if formula is None and related is None:
+        formula = _rejoined_image(source, point, fixed)
     return None if formula is None else point.facts.reduce(formula)
 
 
@@ -159,6 +162,28 @@ def _are_independent(atoms: list[Atom], running: list[Var], facts: Facts) -> boo
             form = facts.divide(form, divisor)
         left -= {form.atom}
     return not left
+
+
+def _rejoined_image(source: Touch, point: Touch, fixed: frozenset[Var]) -> Formula | None:
+    """The `image` where two indices are digits of one number, as `f // m` and `f % m` are for a size m."""
+    facts, indices = source
+    for high, low in permutations(range(len(indices)), 2):
+        digit = next((it for it in indices[low].terms if isinstance(it, Remainder)), None)
+        if digit is None:
+            continue
+        radix = digit.divisor if indices[low].atom is digit else Linear(facts.upper(indices[low]) + 1)
+        joined = _joined(source, high, low, radix)
+        is_fixed = radix.vars <= fixed and not radix.volatile
+        if is_fixed and digit not in joined.indices[0].terms and facts.within(indices[low], radix):
+            formula, value = image(joined, _joined(point, high, low, radix), fixed), point.indices[low]
+            return formula and junction("and", [Test(value), Test(radix - 1 - value), formula])
+    return None
+
+
+def _joined(touch: Touch, high: int, low: int, radix: Linear) -> Touch:
+    facts, indices = touch
+    others = (index for position, index in enumerate(indices) if position not in (high, low))
+    return Touch(facts, (facts.recombine(indices[high] * radix + indices[low]), *others))
 
 
 # Everything else

@@ -123,6 +123,16 @@ def factors_of(atom: Atom) -> tuple[Atom, ...]:
     return atom.factors if isinstance(atom, Product) else (atom,)
 
 
+def _without(factors: tuple[Atom, ...], removed: tuple[Atom, ...]) -> tuple[Atom, ...] | None:
+    """What is left of `factors`, if they hold all of `removed`."""
+    for atom in removed:
+        if atom not in factors:
+            return None
+        position = factors.index(atom)
+        factors = factors[:position] + factors[position + 1 :]
+    return factors
+
+
 class Linear:
     """`constant + sum(coefficient * atom)`. No coefficient is zero."""
 
@@ -197,12 +207,13 @@ class Linear:
 
     def factor(self, divisor: Atom) -> tuple[Linear, Linear]:
         """`(p, q)` such that the form is `divisor * p + q`, and `divisor` divides no term of `q`."""
-        wanted = Counter(factors_of(divisor))
-        multiples, rest = self.split(lambda atom, _: wanted <= Counter(factors_of(atom)))
-        return Linear.sum(
-            Linear.product((Counter(factors_of(atom)) - wanted).elements()) * coefficient
-            for atom, coefficient in multiples.terms.items()
-        ), rest
+        wanted, multiples, rest = factors_of(divisor), [], {}
+        for atom, coefficient in self.terms.items():
+            if (cofactors := _without(factors_of(atom), wanted)) is None:
+                rest[atom] = coefficient
+            else:
+                multiples.append(Linear.product(cofactors) * coefficient)
+        return Linear.sum(multiples), Linear(self.constant, rest)
 
     def slope(self, var: Var) -> Linear | None:
         """How much the form grows with each unit of `var`, if that does not depend on `var`."""

@@ -370,6 +370,9 @@ class Ranges:
         ceilings = [dividend + known for known in self._inequalities]
         if isinstance(var := dividend.atom, Var) and var in self.domains:
             ceilings.append(self.domains[var].high)
+        elif isinstance(inner := dividend.atom, Quotient):  # fused from three
+            limit = self.quotient_limit(inner.dividend, inner.divisor)
+            ceilings += [] if limit is None else [limit]
         for ceiling in ceilings:
             quotient, rest = long_division(ceiling + 1, divisor)
             if not rest.terms and not rest.constant:
@@ -378,10 +381,10 @@ class Ranges:
 
 
 def long_division(dividend: Linear, divisor: Linear) -> tuple[Linear, Linear]:
-    """`(q, r)` with `dividend = q * divisor + r`, by the leading term of a symbolic divisor."""
-    leading = max(divisor.terms, key=lambda atom: len(factors_of(atom)))
-    weight = divisor.terms[leading]
-    cofactor = dividend.factor(leading)[0]
+    """`(q, r)` with `dividend = q * divisor + r`, by the leading term of the divisor."""
+    leading = max(divisor.terms, key=lambda atom: len(factors_of(atom)), default=None)
+    weight = divisor.constant if leading is None else divisor.terms[leading]
+    cofactor = dividend if leading is None else dividend.factor(leading)[0]
     whole = cofactor.split(lambda _, coefficient: coefficient % weight == 0)[0]
     quotient = (whole + cofactor.constant).shrunk(weight)
     return quotient, dividend - quotient * divisor
