@@ -104,6 +104,12 @@ def test_an_unproved_claim_runs_in_order(body):
     assert "T.parallel" not in text and "runs in order" in remarks[0]
 
 
+def test_a_witness_leaves_out_parameters_that_play_no_part():
+    with pytest.raises(TircError) as error:
+        checked("A: 8, k: T.int32", "for t in T.parallel(8):\n    A[0] += k")
+    assert "k=" not in str(error.value)
+
+
 def test_a_claim_about_a_thousand_unrolled_stores_is_proved():
     stores = "".join(f"\n    A[{k * 8} + i] += 1" for k in range(1000))
     assert "T.parallel" in checked("A: 8008", f"for i in T.parallel(8):{stores}")[0]

@@ -56,7 +56,9 @@ def describe_iteration(values: Iteration, loops: Iterable[For]) -> str:
 
 def describe_sizes(facts: Facts, values: Iteration) -> str:
     """Such as "with n=2", or nothing if the function has no sizes."""
-    sizes = [f"{var.name}={value}" for var, value in values.items() if var in facts.sizes]
+    # A witness is the least point, so a parameter that nothing constrains is at the bottom of its type.
+    chosen = {var: value for var, value in values.items() if not value == var.dtype.limits[0] < 0}
+    sizes = [f"{var.name}={value}" for var, value in chosen.items() if var in facts.sizes]
     return f"with {', '.join(sizes)}" if sizes else ""
 
 
