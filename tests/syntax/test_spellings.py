@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import kernel
 from tests.syntax.samples import program
 from tirc.ir.equal import equal
 from tirc.ir.stmt import Alloc, Block, Init, Let
@@ -439,3 +440,16 @@ def test_the_buffer_type_that_older_releases_printed_is_ignored():
         parse(program(f"C = T.Buffer((4,), data=A.data{more})")) for more in ("", ', type="auto"')
     )
     assert equal(plain, typed)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for i in T.grid(2, 3, 4):\n    A[i] = i[0] - i[-1]",
+        "for *i, k in T.grid(2, 3, 4):\n    A[*i, k] = i[0] - k",
+        "for h, *i in T.grid(2, 3, 4):\n    A[h, i[0], i[1]] = h - i[1]",
+    ],
+)
+def test_one_name_stands_for_several_loops(body):
+    plain = "for i, j, k in T.grid(2, 3, 4):\n    A[i, j, k] = i - k"
+    assert equal(parse(kernel("A: 2x3x4", body)), parse(kernel("A: 2x3x4", plain)))

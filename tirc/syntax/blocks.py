@@ -118,11 +118,15 @@ def _axis(cx: StmtReader, call: Arguments, target: Node | None) -> None:
 
 @statement_form("declares", "kinds bindings dtype?", "T.axis.remap")
 def _remap(cx: StmtReader, call: Arguments, target: Node | None) -> None:
-    header, kinds, loops = _header(cx, call), cx.string(call["kinds"]), elements(call["bindings"])
+    header, kinds = _header(cx, call), cx.string(call["kinds"])
+    loops = [
+        (node, value)
+        for node in elements(call["bindings"])
+        for value in cx.sequence(node if node.kind != "star" else node.args[0])
+    ]
     if set(kinds) - {"S", "R"} or len(kinds) != len(loops):
         raise cx.error(f"expected {len(loops)} letters, each S (spatial) or R (reduce)", call["kinds"])
-    values = [cx.expr(node) for node in loops]
-    for name, kind, node, value in zip(cx.names(target, len(loops)), kinds, loops, values, strict=True):
+    for name, kind, (node, value) in zip(cx.names(target, len(loops)), kinds, loops, strict=True):
         if not isinstance(value, Var) or value not in cx.domains:
             hint = "give the axis its domain yourself, with T.axis.spatial(extent, value)"
             raise cx.error(f"{call.title} takes the variables of loops that count upwards", node, hint)

@@ -15,7 +15,7 @@ from tirc.syntax import spellings, typed
 from tirc.syntax.calls import read_call
 from tirc.syntax.lexer import Node
 from tirc.syntax.literals import Literals, elements
-from tirc.syntax.scope import Meaning, Scalar, Scope, Thread
+from tirc.syntax.scope import Counters, Meaning, Scalar, Scope, Thread
 from tirc.syntax.tree import parse_tree
 
 if TYPE_CHECKING:
@@ -75,11 +75,13 @@ class ExprReader(Literals):
         return values
 
     def sequence(self, node: Node, read: Callable[[Node], Expr] | None = None) -> list[Expr]:
-        """The values of a tuple, a list, `A.shape` or `A.strides`; or one value."""
+        """The values of a tuple, a list, `A.shape`, `A.strides` or several loops; or one value."""
         layout = self._layout(node)
         return self.exprs(elements(node), read) if layout is None else list(layout)
 
     def _layout(self, node: Node) -> tuple[Expr, ...] | None:
+        if isinstance(meaning := self.meaning(node), Counters):
+            return meaning.vars
         if node.kind != "attribute" or node.args[1].text not in ("shape", "strides"):
             return None
         buffer = self.buffer(node.args[0])
@@ -220,6 +222,8 @@ class ExprReader(Literals):
         for node in nodes:
             if node.kind == "star":
                 values += self.sequence(node.args[0])
+            elif isinstance(meaning := self.meaning(node), Counters):
+                values += meaning.vars
             elif node.kind != "slice":
                 values.append(self.expr(node))
             else:

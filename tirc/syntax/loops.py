@@ -14,8 +14,8 @@ from tirc.syntax import spellings, typed
 from tirc.syntax.attributes import read_attrs, read_value, sorted_attrs
 from tirc.syntax.forms import statement_form
 from tirc.syntax.lexer import Node
-from tirc.syntax.literals import Arguments
-from tirc.syntax.scope import Thread
+from tirc.syntax.literals import Arguments, elements
+from tirc.syntax.scope import Counters, Thread
 
 if TYPE_CHECKING:
     from tirc.syntax.statements import StmtReader
@@ -79,8 +79,26 @@ def _open_grid(cx: StmtReader, target: Node, call: Arguments, span: Span) -> Non
             loops.append([values[0], typed.folded("+", typed.repeated(values[0]), values[1])])
         else:
             raise cx.error(f"{call.title} takes extents, or pairs (start, extent)", node)
-    for name, bounds in zip(cx.names(target, len(loops)), loops, strict=True):
-        _open(cx, name, counting(bounds, span, _counter(cx, call)), span)
+    names, rest = _grid_names(cx, target, len(loops))
+    counters = []
+    for name, bounds in zip(names, loops, strict=True):
+        var = _open(cx, name, counting(bounds, span, _counter(cx, call)), span)
+        counters += [var] if name is rest else []
+    if rest is not None:
+        cx.bind(rest, Counters(tuple(counters)))
+
+
+def _grid_names(cx: StmtReader, target: Node, count: int) -> tuple[Sequence[Node], Node | None]:
+    """A name for each loop, and the one that stands for several: a starred one, or a lone one."""
+    names = list(elements(target))
+    starred = [place for place, name in enumerate(names) if name.kind == "star"]
+    if target.kind == "NAME" and count > 1:
+        return [target] * count, target
+    if len(starred) != 1 or len(names) > count:
+        return cx.names(target, count), None
+    rest = cx.one_name(names[starred[0]].args[0])
+    names[starred[0] : starred[0] + 1] = [rest] * (count - len(names) + 1)
+    return [cx.one_name(name) for name in names], rest
 
 
 def _open(
@@ -92,7 +110,7 @@ def _open(
     step: int = 1,
     thread: str | None = None,
     attrs: dict[str, AttrValue] | None = None,
-) -> None:
+) -> Var:
     """`bounds` is a stop, or a start and a stop."""
     var = Var(name.text, bounds[0].dtype, cx.span(name))
     start, stop = bounds if len(bounds) == 2 else (Const(0, var.dtype), bounds[0])
@@ -111,6 +129,7 @@ def _open(
     if thread is not None:
         cx.threads[var] = thread
     cx.bind(name, var)
+    return var
 
 
 # Threads

@@ -19,6 +19,12 @@ class Scalar(NamedTuple):
     buffer: Buffer
 
 
+class Counters(NamedTuple):
+    """The variables of several loops under one name, as in `for *i, k in T.grid(...)`."""
+
+    vars: tuple[Expr, ...]
+
+
 class Thread(NamedTuple):
     """`T.env_thread(tag)`, which has no value until it is launched."""
 
@@ -37,7 +43,7 @@ class GraphName(NamedTuple):
     operand: Operand
 
 
-Meaning: TypeAlias = Expr | Buffer | Scalar | Thread | ModuleName | GraphName
+Meaning: TypeAlias = Expr | Buffer | Scalar | Counters | Thread | ModuleName | GraphName
 
 
 class Scope:
