@@ -212,3 +212,23 @@ def test_a_schedule_works_on_a_kernel_of_the_graph():
     assert "T.parallel(batch" in str(
         tirc.lower(Path(__file__).parents[2] / "examples/residual.tir", schedule=steps)
     )
+
+
+def test_a_pointer_to_a_temporary_outlasts_its_kernel():
+    kernels = """
+        @T.prim_func(private=True)
+        def submit(a: T.Buffer((16,), "int32"), b: T.Buffer((16,), "int32")):
+            job = T.alloc_buffer((16,), "int32")
+            for i in range(16):
+                job[i] = a[i] * 7
+                b[i] = a[i]
+            T.call_extern("int32", "keep", job.data)
+
+        @T.prim_func(private=True)
+        def wait(a: T.Buffer((16,), "int32"), b: T.Buffer((16,), "int32")):
+            T.call_extern("int32", "fetch", b.access_ptr("w"))
+    """
+    body = "y = R.call_tir(cls.submit, (x,), out_ty=V)\nz = R.call_tir(cls.wait, (y,), out_ty=V)\nreturn z"
+    kept = []
+    libs = {"keep": kept.append, "fetch": lambda target: np.copyto(target, kept[-1])}
+    assert result(module(body, extra=kernels), X, libs=libs).tolist() == (X * 7).tolist()

@@ -2,10 +2,11 @@
 
 from textwrap import indent
 
+import numpy as np
 import pytest
 
 from tests.memory.support import height, planned, program
-from tests.support import arguments
+from tests.support import arguments, run_native
 from tirc.analysis.access import Accesses
 from tirc.analysis.arenas import seats
 from tirc.analysis.dependence import obstacle
@@ -130,3 +131,28 @@ def test_calls_are_traced_and_checked_by_buffer_and_not_by_arena(opt, interpret)
     with pytest.raises(TircError, match=r"stray wrote c\[6\], but its access pointer promised c\[2:6\] w"):
         compilation.load(compilation.prepare(module, machine), machine, externs)(*arguments(module))
     assert trace[0].endswith("f(&a[3])")
+
+
+def keeping_kernels():
+    kept = []
+    return {
+        "keep": lambda source: kept.append(source) or 0,
+        "scribble": lambda target: target.fill(5),
+        "fetch": lambda target: np.copyto(target, kept[-1][:16]),
+    }
+
+
+@pytest.mark.parametrize("opt", [0, 1])
+@pytest.mark.parametrize("size", [16, 4096])
+@pytest.mark.parametrize("in_functions", [False, True])
+def test_a_kept_pointer_outlasts_the_scope_of_its_temporary(in_functions, size, opt):
+    new = f'T.alloc_buffer(({size},), "int32")'
+    bodies = {
+        "submit": f'a = {new}\nfor i in range({size}):\n    a[i] = i * i\nT.call_extern("int32", "keep", a.data)',
+        "other": f'b = {new}\nT.call_extern("int32", "scribble", b.access_ptr("w"))',
+    }
+    helpers = [f"@T.prim_func(private=True)\n{inside(f'def {name}():', it)}" for name, it in bodies.items()]
+    steps = [f"M.{name}()" if in_functions else inside("if Y[0] > -9:", it) for name, it in bodies.items()]
+    main = program("\n".join([*steps, 'T.call_extern("int32", "fetch", Y.access_ptr("w"))']))
+    text = "@I.ir_module\n" + inside("class M:", *helpers, main)
+    assert run_native(text, libs=keeping_kernels(), opt=opt)[1].tolist() == [i * i for i in range(16)]

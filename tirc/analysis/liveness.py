@@ -18,7 +18,7 @@ from typing import NamedTuple
 from tirc.analysis.access import accesses_of
 from tirc.analysis.layout import element_count
 from tirc.analysis.privacy import plainly_covered
-from tirc.analysis.timeline import Escape, Level, Moment, Timeline, Use
+from tirc.analysis.timeline import Escape, Level, Moment, Timeline, Use, timelines_of
 from tirc.arith import Facts, Linear
 from tirc.ir import Alloc, Buffer, Call, Expr, For, Module
 from tirc.ir.build import binary, int_value
@@ -149,13 +149,7 @@ class Liveness:
 
 def liveness_of(module: Module) -> dict[str, Liveness]:
     """The lifetimes in each function, by its name."""
-    functions = {func.name: func for func in module.functions}
-    timelines: dict[str, Timeline] = {}
-
-    def timeline(name: str) -> Timeline:
-        if name not in timelines:
-            timelines[name] = Timeline(functions[name], timeline)
-        return timelines[name]
-
-    called = {call.name for name in functions for _, call, _ in timeline(name).calls}
-    return {name: Liveness(timelines[name], is_called=name in called) for name in functions}
+    timeline = timelines_of(module)
+    timelines = {func.name: timeline(func.name) for func in module.functions}
+    called = {call.name for own in timelines.values() for _, call, _ in own.calls}
+    return {name: Liveness(own, is_called=name in called) for name, own in timelines.items()}

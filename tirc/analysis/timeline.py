@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import NamedTuple
 
 from tirc.analysis.access import WORLD, is_barrier
@@ -28,6 +29,7 @@ from tirc.ir import (
     Jump,
     Let,
     Match,
+    Module,
     PrimFunc,
     Stmt,
     Store,
@@ -114,7 +116,9 @@ class Timeline:
         self._roots: dict[Buffer, tuple[Root, ...]] = {buffer: (buffer,) for buffer in func.buffers}
         self._handles: dict[Var, dict[tuple[Root, Expr], None]] = {}
         self._body(func.body, ())
-        self.leaks: bool = any(it in self.allocs for it in self.escapes) or any(it[2] for it in self.calls)
+        #: The temporaries that escape, each with where it is declared.
+        self.kept = {it: declared for it, (_, declared) in self.allocs.items() if it in self.escapes}
+        self.leaks: bool = bool(self.kept) or any(it[2] for it in self.calls)
 
     @property
     def end(self) -> int:
@@ -229,6 +233,16 @@ class Timeline:
     def _lose_step(moment: Moment) -> None:
         for level in moment.path:
             level.barriers = None
+
+
+def timelines_of(module: Module) -> Callable[[str], Timeline]:
+    """Gives the timeline of a function by its name, and makes each only once."""
+
+    @cache
+    def timeline(name: str) -> Timeline:
+        return Timeline(module.entry(name), timeline)
+
+    return timeline
 
 
 def _always_runs(loop: For) -> bool:

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from tirc.analysis.effects import written_params
 from tirc.analysis.graph.sizes import Demand, GraphSizes, bounds_on
-from tirc.analysis.timeline import Timeline
+from tirc.analysis.timeline import Timeline, timelines_of
 from tirc.errors import TircError, note
 from tirc.ir import HANDLE, Buffer, Expr, Module, PrimFunc, Var
 from tirc.ir.build import binary, widen
@@ -37,14 +37,7 @@ _EFFECTS: WeakKeyDictionary[PrimFunc, Effects] = WeakKeyDictionary()
 
 def effects_of(module: Module, kernel: PrimFunc) -> Effects:
     if kernel not in _EFFECTS:
-        timelines: dict[str, Timeline] = {}
-
-        def timeline(name: str) -> Timeline:
-            if name not in timelines:
-                timelines[name] = Timeline(module.entry(name), timeline)
-            return timelines[name]
-
-        own, params = Timeline(kernel, timeline), kernel.params
+        own, params = Timeline(kernel, timelines_of(module)), kernel.params
         stored = frozenset(it for it in params if any(use.stores for use in own.uses.get(it, ())))
         written = stored | written_params(module, kernel) | {it for it in params if it.dtype is HANDLE}
         _EFFECTS[kernel] = Effects(stored, written, frozenset(own.escapes.keys() & params), bool(own.outside))

@@ -50,6 +50,8 @@ class Frame:
         fn.block = self._exit
         self._status = fn.phi(I64)
         fn.block = self._start
+        self._all_slots: list[Slot] = []
+        #: Those that temporaries take in turn, each with its tag.
         self._slots: list[tuple[Slot, str]] = []
         self._slots_in_use = 0
         self._stack_bytes = 0
@@ -59,7 +61,7 @@ class Frame:
         self.fn.block = self._prologue
         self.fn.branch(self._start)
         self.fn.block = self._exit
-        for slot, _ in self._slots:
+        for slot in self._all_slots:
             slot.put_back()
         self.fn.ret(self._status)
 
@@ -112,24 +114,35 @@ class Frame:
         self._prologue, self.fn.block = self.fn.block, here
 
     def allocate(self, buffer: Buffer, size: Value | int) -> Memory:
-        """A temporary of `size` bytes, as an unsigned number. It lasts until the scope ends."""
+        """A temporary of `size` bytes, as an unsigned number. It lasts until the scope ends.
+
+        One that a kernel may still use then has a slot to itself, whose block outlasts the function too.
+        """
+        lasts = buffer in self.storages.lasting
         fn, align = self.fn, max(_ALIGN, 1 << ((buffer.align or 1) - 1).bit_length())
         known = size if isinstance(size, int) else 0
         fits = known <= _REGISTER or (known <= _STACK_EACH and self._stack_bytes + known <= _STACK_TOTAL)
-        if isinstance(size, int) and fits and align <= _STACK_EACH:
+        if isinstance(size, int) and fits and align <= _STACK_EACH and not lasts:
             data = self._on_stack(buffer, size, align)
             return Memory(data, data, (data, fn.gep(I8, data, size)), self.unit.new_tag(), size, True, True)
-        if self._slots_in_use == len(self._slots):
-            with self._in_prologue():
-                self._slots.append((Slot(fn, self.unit.shelves, self.worker), self.unit.new_tag()))
-        slot, tag = self._slots[self._slots_in_use]
-        self._slots_in_use += 1
+        slot, tag = self._new_slot() if lasts else self._free_slot()
         no_room = f"there is not enough memory for {buffer.name}"
         size = fn.const(I64, min(size, _MAX_BYTES)) if isinstance(size, int) else size
         self.refuse_if(fn.compare("uge", size, _MAX_BYTES), no_room, buffer.span)
         data, failed = slot.reserve(size, align)
         self.refuse_if(failed, no_room, buffer.span)
         return Memory(data, data, (data, fn.gep(I8, data, size)), tag, known, padded=True)
+
+    def _new_slot(self) -> tuple[Slot, str]:
+        with self._in_prologue():
+            self._all_slots.append(slot := Slot(self.fn, self.unit.shelves, self.worker))
+        return slot, self.unit.new_tag()
+
+    def _free_slot(self) -> tuple[Slot, str]:
+        if self._slots_in_use == len(self._slots):
+            self._slots.append(self._new_slot())
+        self._slots_in_use += 1
+        return self._slots[self._slots_in_use - 1]
 
     def _on_stack(self, buffer: Buffer, size: int, align: int) -> Value:
         """Cleared once a call: LLVM takes a read of untouched stack as leave to do anything."""

@@ -10,6 +10,7 @@ from typing import Final, NamedTuple
 from tirc.analysis.claims import ends_early
 from tirc.analysis.reduction import Update, needs_licence, plain_update
 from tirc.analysis.scope import entry_facts
+from tirc.analysis.timeline import Timeline
 from tirc.backend.llvm import pool
 from tirc.backend.llvm.calls import Calls, signature
 from tirc.backend.llvm.closure import Closure
@@ -88,7 +89,7 @@ class Statements(Calls):
         self._born: dict[str | Buffer, int] = {}
 
     def function(self, func: PrimFunc, overlaps: Overlaps) -> Symbol:
-        return define_function(self.unit, func, overlaps)
+        return define_function(self.unit, func, overlaps, is_called=True)
 
     def run(self, func: PrimFunc, overlaps: Overlaps, arguments: list[Value]) -> None:
         """Fills in the whole function."""
@@ -349,7 +350,7 @@ class Statements(Calls):
         return fn.symbol
 
 
-def define_function(unit: Unit, func: PrimFunc, overlaps: Overlaps) -> Symbol:
+def define_function(unit: Unit, func: PrimFunc, overlaps: Overlaps, *, is_called: bool = False) -> Symbol:
     """`i64 (i32 worker, arguments...)`, with the arguments that `signature` lists."""
     has_loops = any(isinstance(stmt, For | While) for stmt in statements(func.body))
     # Tags hold for one call, so code with tags must not be inlined next to another call's.
@@ -359,7 +360,7 @@ def define_function(unit: Unit, func: PrimFunc, overlaps: Overlaps) -> Symbol:
         fn = unit.module.define(name, I64, [I32, *signature(func)], "internal", attributes)
         unit.functions[func, overlaps] = fn.symbol
         prepared = prepare(func, overlaps, unit.options)
-        Statements(unit, fn, fn.params[0], Storages(prepared, overlaps)).run(
-            prepared, overlaps, fn.params[1:]
-        )
+        kept = Timeline(prepared, unit.timeline).kept
+        storages = Storages(prepared, overlaps, {it for it, at in kept.items() if is_called or at.path})
+        Statements(unit, fn, fn.params[0], storages).run(prepared, overlaps, fn.params[1:])
     return unit.functions[func, overlaps]

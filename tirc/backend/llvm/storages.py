@@ -6,6 +6,7 @@ and apart, such as the temporaries in a planned arena: an access stays within it
 
 from __future__ import annotations
 
+from collections.abc import Container
 from math import prod
 from typing import Final, NamedTuple
 
@@ -44,7 +45,9 @@ def _past(start: int | None, count: Expr | None, each: int) -> int | None:
 
 
 class Storages:
-    def __init__(self, func: PrimFunc, overlaps: Overlaps) -> None:
+    def __init__(self, func: PrimFunc, overlaps: Overlaps, lasting: Container[Buffer] = ()) -> None:
+        #: The temporaries that an extern kernel may still use when their scope has ended.
+        self.lasting: Final = lasting
         self._groups = dict(zip(func.buffers, overlaps, strict=True))
         self.launches: Final = isinstance(func, Launcher)
         self.seats: Final = seats(func, scratch=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Final
 
+from tirc.analysis.timeline import timelines_of
 from tirc.backend.llvm import machine
 from tirc.backend.llvm.emit import Symbol
 from tirc.backend.llvm.mathlib import Abilities, Math
@@ -39,6 +40,7 @@ class Unit:
     def __init__(self, source: Module, options: Options) -> None:
         target = options.target
         self.source: Final = source
+        self.timeline: Final = timelines_of(source)
         self.options: Final = options
         self.module: Final = machine.new_module(target)
         self.math: Final = Math(Abilities.of(target.triple, machine.feature_string(target)))

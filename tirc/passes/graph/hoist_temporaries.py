@@ -19,6 +19,7 @@ from tirc.analysis.arenas import ARENA, SCRATCH, scratch_of
 from tirc.analysis.effects import called_by
 from tirc.analysis.graph.calls import Passing, pair_up
 from tirc.analysis.scope import entry_facts
+from tirc.analysis.timeline import Timeline, timelines_of
 from tirc.arith import Facts
 from tirc.ir import Alloc, Block, For, Module, PrimFunc
 from tirc.ir.graph import AllocTensor, Binding, Invoke, Tensor, Value, bindings, map_bindings
@@ -50,7 +51,7 @@ class HoistTemporaries(GraphPass):
         changes: dict[Binding, list[Binding]] = {}
         for name, own in calls.items():
             kernel = module.entry(name)
-            allocs = self._movable(kernel)
+            allocs = self._movable(module, kernel)
             tensors = {call: new for call in own if allocs and (new := _tensors(kernel, call, allocs))}
             if not tensors:
                 continue
@@ -66,7 +67,7 @@ class HoistTemporaries(GraphPass):
             with_body(it, map_bindings(it.body, lambda b: changes.get(b, [b]))) for it in module.graphs
         )
 
-    def _movable(self, kernel: PrimFunc) -> list[Alloc]:
+    def _movable(self, module: Module, kernel: PrimFunc) -> list[Alloc]:
         """Arenas come last, which is where planning the kernel again would put them."""
         self.require_no(kernel, Block, "blocks", "lower-init,lower-match-buffer,remove-blocks")
         allocs = [stmt for stmt in kernel.body if isinstance(stmt, Alloc)]
@@ -75,9 +76,11 @@ class HoistTemporaries(GraphPass):
         facts = entry_facts(kernel)
         if any(isinstance(stmt, For) and stmt.thread for stmt in statements(kernel.body)):
             allocs = [it for it in allocs if it.buffer.scope.startswith("global")]  # others belong to threads
-        return sorted((it for it in allocs if self._can_move(it, facts)), key=lambda it: it.attrs == ARENA)
+        kept = Timeline(kernel, timelines_of(module)).kept if self.native else {}
+        movable = (it for it in allocs if self._can_move(it, facts, is_kept=it.buffer in kept))
+        return sorted(movable, key=lambda it: it.attrs == ARENA)
 
-    def _can_move(self, alloc: Alloc, facts: Facts) -> bool:
+    def _can_move(self, alloc: Alloc, facts: Facts, *, is_kept: bool) -> bool:
         buffer = alloc.buffer
         is_plain = buffer.layout == buffer.shape and buffer.dtype.lanes == 1 and (buffer.align or 1) <= ALIGN
         if not is_plain or is_register(buffer) or not (alloc.attrs == ARENA or has_default_attrs(alloc)):
@@ -89,7 +92,7 @@ class HoistTemporaries(GraphPass):
             ) or facts.may_divide_by_zero(extent):
                 return False
         size = storage_bytes(buffer, facts).value
-        return not self.native or size is None or size > SMALL
+        return not self.native or is_kept or size is None or size > SMALL
 
 
 def _tensors(kernel: PrimFunc, call: Invoke, allocs: list[Alloc]) -> list[AllocTensor]:
