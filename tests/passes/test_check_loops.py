@@ -1,7 +1,10 @@
+from itertools import count
+
 import numpy as np
 import pytest
 
-from tests.support import kernel, transform
+import tirc
+from tests.support import assert_equal_arrays, interpret, kernel, run_native, transform
 from tirc.driver.pipelines import checking
 from tirc.errors import TircError
 from tirc.passes.base import Context
@@ -129,3 +132,43 @@ def test_unrolled_code_with_lets_between_its_stores_stays_parallel():
     ]
     text, remarks = checked("A: 16", "for i in T.parallel(4):\n" + "".join(rounds))
     assert "T.parallel" in text and not remarks
+
+
+CALLING = """
+@I.ir_module
+class M:
+    @T.prim_func(private=True)
+    def row(n: T.int32, a: T.Buffer((n,), "int32"), b: T.Buffer((8,), "int32")):
+        for j in range(8):
+            b[j] = a[n - 1 - j] * 2
+
+    @T.prim_func(private=True)
+    def ticket() -> T.int32:
+        return T.call_extern("int32", "next_ticket")
+
+    @T.prim_func
+    def main(X: T.Buffer((9, 8), "int32"), Y: T.Buffer((9, 8), "int32")):
+        for i in T.parallel(8):
+            with T.sblock("b"):
+                T.reads(X[i, 0])
+                T.writes(Y[i, 0])
+                {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "is_parallel"),
+    [
+        ("M.row(16, T.address_of(X[i, 0]), T.address_of(Y[i, 0]))", True),
+        ("M.row(8, X.data, T.address_of(Y[i, 0]))", True),
+        ("M.row(8, T.address_of(X[i, 0]), T.address_of(X[i, 0]))", True),
+        ("M.row(16, T.address_of(X[i, 0]), T.address_of(X[i, 0]))", False),
+        ("M.row(8, T.address_of(X[i, 0]), T.address_of(Y[0, i]))", False),
+        ("Y[i, 0] = M.ticket()", False),
+    ],
+)
+def test_a_call_is_judged_by_what_its_function_does(call, is_parallel):
+    text = CALLING.format(call)
+    assert ("T.parallel" in str(tirc.lower(text))) == is_parallel
+    expected, actual = (run(text, libs={"next_ticket": count().__next__}) for run in (interpret, run_native))
+    assert_equal_arrays(expected, actual)

@@ -10,10 +10,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from tirc.analysis.access import accesses_of
+from tirc.analysis.callees import with_known_calls
 from tirc.analysis.claims import Objection, judge, spread_tile
+from tirc.analysis.timeline import is_concurrent
 from tirc.errors import TircError
-from tirc.ir import For, LoopKind, PrimFunc, Stmt, Var
-from tirc.ir.rewrite import map_statements, update
+from tirc.ir import For, LoopKind, Module, PrimFunc, Stmt, Var
+from tirc.ir.rewrite import keep, map_statements, update
 from tirc.ir.walk import statements
 from tirc.passes.base import Context, Pass
 
@@ -24,12 +26,19 @@ class CheckLoops(Pass):
 
     name = "check-loops"
 
-    def run(self, func: PrimFunc, context: Context) -> PrimFunc:
+    def run_module(self, module: Module, context: Context) -> Module:
+        functions = keep(module.functions, [self._checked(module, it, context) for it in module.functions])
+        return module if functions is module.functions else replace(module, functions=functions)
+
+    def _checked(self, module: Module, func: PrimFunc, context: Context) -> PrimFunc:
+        if not any(map(is_concurrent, statements(func.body))):
+            return func
         demoted: set[Var] = set()
-        for loop in statements(func.body):
+        known = with_known_calls(module, func)
+        for loop in statements(known.body):
             if not isinstance(loop, For) or not loop.is_concurrent:
                 continue
-            accesses = accesses_of(func)
+            accesses = accesses_of(known)
             match spread_tile(accesses, loop) or judge(accesses, loop):
                 case Objection(message, notes, refuted=True):
                     raise TircError(message, loop.span, notes=notes, hint="make it a serial loop, with range")
