@@ -149,3 +149,17 @@ def test_random_contractions(seed):
     after, remarks = automatic(program, intrin, use=use, capacity=capacity)
     assert "match_buffer" in str(after), f"{program}\n{remarks}"
     assert_equal_arrays(interpret(program), interpret(str(tirc.lower(after)), libs=KERNELS), message=program)
+
+
+@pytest.mark.parametrize(("first", "second"), [("vi, vk", "vj, vk"), ("vk, vi", "vk, vj")])
+@pytest.mark.parametrize("intrin", [NPU, PACKED + DMA], ids=["strided", "packed"])
+@pytest.mark.parametrize("size", [8, 11])
+def test_one_input_may_be_both_operands(size, intrin, first, second):
+    value = f'{{c}} + T.Cast("int32", A[{first}]) * T.Cast("int32", A[{second}])'
+    after, remarks = automatic(matmul(size, size, size, value=value), intrin)
+    assert "_gemm" in str(after), remarks
+
+
+def test_a_vector_for_a_matrix_unit_gets_a_hint():
+    assert "a dimension of 1" in automatic(einsum({"i": 8, "k": 8}, "i", "i, k", "k"), NPU)[1]
+    assert "npu_gemm" in str(automatic(matmul(8, 1, 8), NPU)[0])

@@ -173,7 +173,9 @@ def _groupings(nest: Nest, tile: Tile, operands: Sequence[Operand]) -> Iterator[
             loop = digits[numbers[0]].loop
             ours = f"the block has {len(loops) or 'none'} of its own", nest.block.span
             theirs = f"the intrinsic has {len(numbers)}", loop.span
-            raise differing(f"too few loops move just {names or 'nothing'}", ours, theirs)
+            hint = "give those buffers a dimension of 1, with a loop and an axis for it, which can be padded"
+            reason = f"too few loops move just {names or 'nothing'}"
+            raise differing(reason, ours, theirs, hint if names and not only_moves(tile) else None)
         picks = islice(permutations(loops, len(numbers)), _MAX_CHOICES)
         own: list[list[tuple[int, ...]]] = [[(loop,) for loop in pick[::-1]] for pick in picks]
         fused = tuple(n for n in loops[::-1] if nest.extents[n] != 1)

@@ -89,8 +89,8 @@ def _stage_mapped(
     sch: Schedule, user: Cursor[Block], mode: Mode, which: int | str, scope: str, index_map: IndexMap
 ) -> BlockRef:
     source = buffer_of(user, mode, which)
-    indices = _only_indices(sch, user, source, mode)
     images = index_map(_vars(user.stmt.axes))
+    indices = _only_indices(sch, user, source, mode, images)
     axes = _axes_in(user, (*indices, *images))
     layout = _layout(user, axes, images)
     layout.require_injective(f"points ({', '.join(axis.var.name for axis in axes)})")
@@ -123,8 +123,13 @@ def _layout(user: Cursor[Block], axes: Sequence[Axis], images: Indices) -> Layou
     return Layout(_vars(axes), [axis.stop for axis in axes], images, user.facts)
 
 
-def _only_indices(sch: Schedule, user: Cursor[Block], source: Buffer, mode: Mode) -> Indices:
-    """The one index at which the block uses `source`. It can be evaluated wherever the copy goes."""
+def _only_indices(
+    sch: Schedule, user: Cursor[Block], source: Buffer, mode: Mode, images: Indices | None = None
+) -> Indices:
+    """The one index at which the block uses `source`. It can be evaluated wherever the copy goes.
+
+    Of several that it reads, as in `A[i, k] * A[j, k]`, `images` choose the one that has just their axes.
+    """
     block, hint = user.stmt, f"use cache_{mode}"
     inside = list(statements(block.body))
     nodes: list[Stmt | Expr] = [
@@ -138,6 +143,9 @@ def _only_indices(sch: Schedule, user: Cursor[Block], source: Buffer, mode: Mode
             message = f"block {block.name} uses {source.name} other than one element at a time"
             raise TircError(message, notes=[note("it does so here", node.span)], hint=hint)
         found.setdefault(node.indices, node)
+    if mode == "read" and images is not None:
+        axes = _axes_in(user, images)
+        found = {it: node for it, node in found.items() if _uses_just(block, it, axes)} or found
     if len(found) != 1:
         notes = [note("one is here", node.span) for node in list(found.values())[:2]]
         message = f"block {block.name} uses {source.name} at {len(found)} indices, and this step needs one"
@@ -150,6 +158,10 @@ def _only_indices(sch: Schedule, user: Cursor[Block], source: Buffer, mode: Mode
             message = f"the axes of block {block.name} do not decide its index into {source.name}"
             raise TircError(message, notes=[note(f"it also depends on {part!r}", node.span)], hint=hint)
     return indices
+
+
+def _uses_just(block: Block, indices: Indices, axes: Sequence[Axis]) -> bool:
+    return variables(*indices).keys() & _vars(block.axes) == set(_vars(axes))
 
 
 def _declared_in_scope(user: Cursor[Block]) -> set[Var | Buffer]:
@@ -203,7 +215,7 @@ class _Reindexed(Channel):
     def redirect(self, stmt: Stmt, *, stores: bool, as_points: bool = False) -> Stmt:
         assert isinstance(stmt, Block)
         target = (self.points, _vars(self.axes)) if as_points else (self.cache, self.images)
-        mover = _Mover(self.source, *target, stores=stores)
+        mover = _Mover(self.source, self.indices, *target, stores=stores)
         return mover.with_regions(replace(stmt, body=mover.body(stmt.body)))
 
 
@@ -236,14 +248,14 @@ class _Mapped(_Reindexed):
 
 
 class _Mover(Rewriter):
-    """Makes each load of `old`, and perhaps each store, one of `new[indices]`."""
+    """Makes each load of `old[at]`, and perhaps each store, one of `new[indices]`."""
 
-    def __init__(self, old: Buffer, new: Buffer, indices: Indices, *, stores: bool) -> None:
+    def __init__(self, old: Buffer, at: Indices, new: Buffer, indices: Indices, *, stores: bool) -> None:
         super().__init__()
-        self.old, self.new, self.indices, self.stores = old, new, indices, stores
+        self.old, self.at, self.new, self.indices, self.stores = old, at, new, indices, stores
 
     def expr(self, expr: Expr) -> Expr:
-        if isinstance(expr, Load) and expr.buffer is self.old:
+        if isinstance(expr, Load) and expr.buffer is self.old and expr.indices == self.at:
             return Load(self.new, self.indices, None, expr.span)
         return self.operands(expr)
 
@@ -259,4 +271,6 @@ class _Mover(Rewriter):
             regions and tuple(point if it.buffer is self.old else it for it in self.regions(regions) or ())
             for regions in (block.reads, block.writes)
         )
+        if any(isinstance(it, Load) and it.buffer is self.old for it in expressions(block.body)):
+            reads = block.reads and (*(self.regions(block.reads) or ()), point)
         return replace(block, reads=reads, writes=writes if self.stores else self.regions(block.writes))
