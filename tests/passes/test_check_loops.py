@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tirc
+from tests.schedule.support import refusal, scheduled
 from tests.support import assert_equal_arrays, interpret, kernel, run_native, transform
 from tirc.driver.pipelines import checking
 from tirc.errors import TircError
@@ -172,3 +173,26 @@ def test_a_call_is_judged_by_what_its_function_does(call, is_parallel):
     assert ("T.parallel" in str(tirc.lower(text))) == is_parallel
     expected, actual = (run(text, libs={"next_ticket": count().__next__}) for run in (interpret, run_native))
     assert_equal_arrays(expected, actual)
+
+
+def test_calls_keep_their_order_only_if_the_function_reaches_outside():
+    text = """
+@I.ir_module
+class M:
+    @T.prim_func(private=True)
+    def inner(x: T.int32) -> T.int32:
+        return {}
+
+    @T.prim_func(private=True)
+    def outer(x: T.int32) -> T.int32:
+        return M.inner(x)
+
+    @T.prim_func
+    def main(Y: T.Buffer((4, 4), "int32")):
+        for i, j in T.grid(4, 4):
+            with T.sblock("b"):
+                Y[i, j] = M.outer(i - j)
+"""
+    swap = 'i, j = sch.get_loops("b")\nsch.reorder(j, i)'
+    assert "for j, i in" in str(scheduled(text.format("x * x"), swap))
+    assert "cannot see" in refusal(text.format('T.call_extern("int32", "next_ticket")'), swap)

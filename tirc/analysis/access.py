@@ -43,7 +43,6 @@ from tirc.ir import (
     Region,
     Stmt,
     Store,
-    Str,
     Var,
     View,
 )
@@ -51,7 +50,7 @@ from tirc.ir.build import int_value, integer
 from tirc.ir.dtype import dtype
 from tirc.ir.expr import DIVISIONS
 from tirc.ir.intrinsics import BARRIER
-from tirc.ir.walk import is_pointer, statements, subexprs
+from tirc.ir.walk import handles_of, is_pointer, reaches_outside, statements, subexprs
 from tirc.ir.wmma import wmma_call
 
 #: The storage of whatever else a call may touch: a device's state, or memory behind a foreign pointer.
@@ -399,12 +398,10 @@ class Accesses:
             self.escapes.setdefault(self.places[pointer.buffer].storage, pointer)
 
     def _call(self, site: Site, call: Call, facts: Facts) -> None:
-        handles = [arg for arg in call.args if arg.dtype.kind == "handle" and not isinstance(arg, Str)]
+        handles = handles_of(call)
         if call.callee is Callee.PURE_EXTERN and not handles:
             return
-        if call.callee is not Callee.FUNCTION and (
-            not handles or not all(isinstance(h, AccessPtr) for h in handles)
-        ):
+        if reaches_outside(call):
             self._touch_all(site, call, WORLD, facts, 3)
         for handle in handles:
             if isinstance(handle, AccessPtr):

@@ -3,7 +3,7 @@
     Module.scale(T.address_of(X[i, 0]))    ->    Module.scale(X.access_ptr("rw", offset=i * 64, extent=64))
 
 A function stays within its buffer parameters, so a pointer that it does not let out is as good as an
-access pointer. One that calls extern kernels counts as an extern kernel. The result is only for analysis.
+access pointer. The result is only for analysis.
 """
 
 from __future__ import annotations
@@ -55,8 +55,6 @@ class _Restater(Rewriter):
         if not isinstance(call, Call) or call.callee is not Callee.FUNCTION:
             return call
         callee = self._timeline(call.name)
-        if callee.outside:
-            return Call(Callee.EXTERN, call.name, call.args, call.dtype, call.span)
         given = dict(zip(callee.func.params, call.args, strict=True))
         sizes = {
             param: arg

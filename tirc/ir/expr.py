@@ -229,17 +229,28 @@ class Callee(Enum):
 
 
 class Call(Expr):
-    __slots__ = __match_args__ = ("callee", "name")
+    """A function of the module `is_confined` if its body shows that it touches only its arguments."""
+
+    __match_args__ = ("callee", "name")
+    __slots__ = (*__match_args__, "is_confined")
 
     def __init__(
-        self, callee: Callee, name: str, args: tuple[Expr, ...], dtype: DType, span: Span | None = None
+        self,
+        callee: Callee,
+        name: str,
+        args: tuple[Expr, ...],
+        dtype: DType,
+        span: Span | None = None,
+        *,
+        is_confined: bool = False,
     ) -> None:
         super().__init__(dtype, (callee, name), args, False, span)
         self.callee: Final = callee
         self.name: Final = name
+        self.is_confined: Final = is_confined
 
     def with_args(self, args: tuple[Expr, ...]) -> Expr:
-        return Call(self.callee, self.name, args, self.dtype, self.span)
+        return Call(self.callee, self.name, args, self.dtype, self.span, is_confined=self.is_confined)
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

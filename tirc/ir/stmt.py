@@ -352,6 +352,13 @@ class PrimFunc(Printable):
         found = variables(*(expr for buffer in self.buffers for expr in buffer.layout))
         return tuple(var for var in found if var not in self.params)
 
+    @cached_property
+    def is_confined(self) -> bool:
+        """Whether it touches only its arguments and its own temporaries."""
+        from tirc.ir.walk import expressions, reaches_outside
+
+        return not any(map(reaches_outside, expressions(self.body)))
+
 
 @node
 class Module(Printable):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TypeGuard
 
-from tirc.ir.expr import Buffer, BufferUse, Call, Callee, Expr, Load, Var
+from tirc.ir.expr import AccessPtr, Buffer, BufferUse, Call, Callee, Cast, Expr, Load, Str, Var
 from tirc.ir.intrinsics import PURE
 from tirc.ir.stmt import Alloc, Block, Body, For, Let, Match, Stmt, Store, View
 
@@ -79,6 +79,21 @@ def is_pointer(expr: Expr) -> TypeGuard[BufferUse]:
 def is_effect(expr: Expr) -> bool:
     """Whether this node, apart from its operands, is a call that may do more than give a value."""
     return isinstance(expr, Call) and not (expr.callee is Callee.INTRINSIC and expr.name in PURE)
+
+
+def handles_of(call: Call) -> list[Expr]:
+    return [arg for arg in call.args if arg.dtype.kind == "handle" and not isinstance(arg, Str)]
+
+
+def reaches_outside(expr: Expr) -> bool:
+    """Whether this node may lead past the arguments: to a device's state, or to memory at any address."""
+    if not isinstance(expr, Call) or expr.callee is Callee.INTRINSIC:
+        return isinstance(expr, Call | Cast | Load) and expr.dtype.kind == "handle"
+    if expr.callee is Callee.FUNCTION:
+        return not expr.is_confined
+    if handles := handles_of(expr):
+        return not all(isinstance(handle, AccessPtr) for handle in handles)
+    return expr.callee is Callee.EXTERN
 
 
 def has_effects(*roots: Expr) -> bool:

@@ -120,7 +120,9 @@ def _call_function(cx: ExprReader, callee: PrimFunc, call: Arguments) -> Expr:
             wanted = f"a {param.dtype} buffer of shape [{', '.join(map(repr, param.shape))}]"
             raise cx.error(f"{callee.name} takes {wanted} as {param.name}", node, notes=notes)
         args.append(value)
-    return Call(Callee.FUNCTION, callee.name, tuple(args), callee.returns, call.span)
+    return Call(
+        Callee.FUNCTION, callee.name, tuple(args), callee.returns, call.span, is_confined=callee.is_confined
+    )
 
 
 def _fits(given: Buffer, param: Buffer) -> bool:
