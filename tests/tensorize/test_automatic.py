@@ -6,6 +6,7 @@ import re
 import pytest
 
 import tirc
+from tests.schedule.support import scheduled
 from tests.support import assert_equal_arrays, interpret, run_native
 from tests.tensorize.support import ANY, DMA, KERNELS, NPU, PACKED, automatic, einsum, gemm_body, intrinsic
 from tirc.errors import TircError
@@ -163,3 +164,10 @@ def test_one_input_may_be_both_operands(size, intrin, first, second):
 def test_a_vector_for_a_matrix_unit_gets_a_hint():
     assert "a dimension of 1" in automatic(einsum({"i": 8, "k": 8}, "i", "i, k", "k"), NPU)[1]
     assert "npu_gemm" in str(automatic(matmul(8, 1, 8), NPU)[0])
+
+
+@pytest.mark.parametrize("step", ["split(j, [None, 4])", "split(k, [None, 5])", "fuse(i, j)"])
+def test_loops_that_were_split_or_fused_are_tiled_afresh(step):
+    program = scheduled(matmul(9, 16, 12), f'i, j, k = sch.get_loops("C")\nsch.{step}')
+    after, remarks = automatic(program, NPU)
+    assert "npu_gemm" in str(after), remarks

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Final
 
 from tirc.errors import Diagnostic, TircError, note, suggest
-from tirc.ir import Block, Module
+from tirc.ir import Block, LoopKind, Module
 from tirc.ir.walk import expressions, is_effect, statements
 from tirc.passes.base import Context
 from tirc.passes.tensorize.copies import Copies, Need, suits
 from tirc.passes.tensorize.plans import Nest, Plan, only_moves, plans
 from tirc.passes.tensorize.tiling import Misfit, Tiling
+from tirc.schedule.index_map import IndexMap
 from tirc.schedule.intrinsics.library import Intrinsic, Library
 from tirc.schedule.intrinsics.tile import Mismatch
+from tirc.schedule.layout.block_layout import transform_block_layout
 from tirc.schedule.state import BlockRef, Schedule
 
 _PLANS_TRIED: Final = 4  # of each intrinsic
@@ -60,7 +62,7 @@ def _is_candidate(block: Block) -> bool:
 
 
 def _tensorize_or_explain(chooser: _Chooser, block: Block, *, required: bool) -> None:
-    if chooser.tensorize(BlockRef.of(block)):
+    if chooser.tensorize(BlockRef.of(block)) or chooser.tensorize_afresh(BlockRef.of(block)):
         return
     message, (notes, hint) = f"no intrinsic computes block {block.name}", chooser.reasons()
     if required:
@@ -121,6 +123,19 @@ class _Chooser:
                     self._failed.setdefault(plan.intrinsic.name, error.diagnostic._replace(message=message))
                 else:
                     return True
+        return False
+
+    def tensorize_afresh(self, block: BlockRef) -> bool:
+        """Loops that were split or fused to other sizes first give way to one loop for each axis."""
+        with suppress(TircError), _all_or_nothing(self.sch):
+            nest = Nest(self.sch.block(block))
+            if nest.is_plain or any(loop.kind is not LoopKind.SERIAL or loop.attrs for loop in nest.loops):
+                return False
+            names = tuple(f"i{n}" for n in range(len(nest.block.axes)))
+            transform_block_layout(self.sch, block, IndexMap(names, lambda axes: axes))
+            if not _Chooser(self.sch, self.context, self.intrinsics).tensorize(block):
+                raise Mismatch("no intrinsic fits its axes either")
+            return True
         return False
 
     def _carry_out(self, block: BlockRef, plan: Plan, *, peel: bool, may_copy: bool) -> None:
