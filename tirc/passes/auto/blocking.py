@@ -194,6 +194,8 @@ class _Model:
         slowdown = self._slowdown(block, rows) + (
             0 if packed <= l2 // 3 else 0.03 if packed <= l2 * 5 // 8 else 1
         )
+        if self._bytes < 4 and reach(down.operand, block) * self._bytes > l2:
+            slowdown += 0.3  # narrow integers may have to be gathered into words first
         if self._stride == 1 and reach(across.operand, block) < columns * depth:
             copying, slowdown = 0, slowdown + 0.1  # overlapping windows are read where they lie
         cycles = products * slowdown + packed / self._hardware.vector_bytes * copying + results

@@ -60,11 +60,15 @@ class Packer:
         if any(axis.parallel for axis in nest.axes):
             return nest
         match narrow_factors(nest, self._options):
-            case (Var() as a, Var() as b, count) if all(self._is_reused(nest, it) for it in (a, b)):
+            case (Var() as a, Var() as b, count) if all(
+                self._is_reused(nest, it, 4 // count) for it in (a, b)
+            ):
                 return self._in_words(nest, a, b, count)
         for node in dict.fromkeys(subexprs(nest.value)):
             match node:
-                case Cast(Var() as name) if node.dtype.is_float and self._is_reused(nest, name):
+                case Cast(Var() as name) if node.dtype.is_float and self._is_reused(
+                    nest, name, node.dtype.bytes
+                ):
                     wide = Var(name.name, node.dtype, exact=False)
                     reads = {**nest.reads, wide: self._gather(nest, name, node.dtype)}
                     nest = replace(nest, value=_Replacer(node, wide).expr(nest.value), reads=reads)
@@ -115,13 +119,14 @@ class Packer:
         own = Var("own", element, exact=False)
         return self._emit(Nest(serial, target, value, own, reads, frozenset(), nest.facts))
 
-    def _is_reused(self, nest: Nest, name: Var) -> bool:
+    def _is_reused(self, nest: Nest, name: Var, width: int) -> bool:
+        """Whether a copy of the read, at `width` bytes an element, pays and is not too large."""
         place = nest.reads.get(name)
         if place is None or name in nest.lazy:
             return False
         moving = [axis for axis in nest.axes if place.stride(axis)]
         uses = prod(axis.extent for axis in nest.spatial if axis not in moving)
-        fits = 4 * nest.elements(place) <= _MOST_CACHES * self._options.target.caches.l2
+        fits = width * nest.elements(place) <= _MOST_CACHES * self._options.target.caches.l2
         return bool(moving) and all(axis.bounded for axis in moving) and fits and uses >= _WORTH_CONVERTING
 
     def _gather(
