@@ -150,6 +150,12 @@ def test_ranges_alone_prove_the_guard_of_a_whole_tile():
     assert nest(binary("ceildiv", n, 8), 8).decide(guard) is None
 
 
+def test_ranges_alone_bound_the_row_of_a_whole_tile_of_a_fused_loop():
+    area, tile = binary("*", n, n), binary("*", i, 8)
+    facts = nest(binary("ceildiv", area, 8), 8).assume(binary("<=", binary("+", tile, 8), area))
+    assert facts.decide(binary("<", binary("//", binary("+", tile, j), n), n)) is True
+
+
 def test_isl_proves_what_ranges_cannot():
     facts = nest(100, 100)
     parity = binary(

@@ -373,11 +373,10 @@ class Ranges:
         elif isinstance(inner := dividend.atom, Quotient):  # fused from three
             limit = self.quotient_limit(inner.dividend, inner.divisor)
             ceilings += [] if limit is None else [limit]
-        for ceiling in ceilings:
-            quotient, rest = long_division(ceiling + 1, divisor)
-            if not rest.terms and not rest.constant:
-                return quotient - 1
-        return None
+        divided = [long_division(ceiling + 1, divisor) for ceiling in ceilings]
+        exact = [quotient for quotient, rest in divided if rest.value == 0]
+        short = (quotient for quotient, rest in divided if quotient.terms and self._plain_lower(-rest) >= 0)
+        return next((quotient - 1 for quotient in exact or short), None)
 
 
 def long_division(dividend: Linear, divisor: Linear) -> tuple[Linear, Linear]:
