@@ -321,13 +321,20 @@ class Expressions(Frame):
             stride = right.stride - left.stride
             if (reach := abs(stride) * lanes + 1) <= _INT32_MAX:
                 # Only how far apart the first lanes are matters, and only up to `reach`.
-                gap = fn.intrinsic("ssub.sat", I64, self.index(left.base, mask), self.index(right.base, mask))
+                gap = self._gap(left.base, right.base, mask)
                 near = fn.splat(clamp(gap, -reach, reach).cast("trunc", I32), lanes)
                 return compare(expr.op, INT32, near, const_vector(I32, [stride * at for at in range(lanes)]))
         a, b = self.index(expr.a, mask), self.index(expr.b, mask)
         if lanes > 1 and self._is_small(expr.a, expr.b):
             a, b = a.cast("trunc", I32), b.cast("trunc", I32)
         return compare(expr.op, INT64, a, b)
+
+    def _gap(self, a: Expr, b: Expr, mask: Value | None) -> Value:
+        """`a - b`, saturated."""
+        known = (self.facts.index(a) - self.facts.index(b)).value if a.exact and b.exact else None
+        if known is not None and abs(known) <= _INT32_MAX:
+            return self.fn.const(I64, known)
+        return self.fn.intrinsic("ssub.sat", I64, self.index(a, mask), self.index(b, mask))
 
     # Memory
 

@@ -3,6 +3,8 @@
     y[j] = (x[j - 1] if 1 <= j else 0) + (x[j + 1] if j < 55 else 0)          for j in range(56)
 
 With 16 lanes the stretches are 0:16, 16:48 and 48:56. Only the first and the last need masks.
+If the 56 is a symbolic n, the last is *anchored* at n - 16 and does some points again. Its masks are then
+constants too.
 """
 
 from __future__ import annotations
@@ -10,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Final, NamedTuple
 
-from tirc.arith import ZERO, Facts, Linear, Test
+from tirc.arith import ONE, ZERO, Facts, Linear, Test
 from tirc.arith.algebra import evaluate
 from tirc.backend.llvm.prepare.nest import Axis, Nest
 from tirc.ir import Binary, Const, Expr, Not, Select
@@ -29,6 +31,17 @@ class Stretch(NamedTuple):
     axis: Axis
     truths: Mapping[Expr, bool]
     is_interior: bool
+    #: The size of the tiles that fill it exactly, if it is anchored.
+    tile: int | None = None
+
+
+class Anchored(NamedTuple):
+    """Stretches of whole tiles that cover the axis, if it has at least `least` points."""
+
+    least: int
+    stretches: list[Stretch]
+    #: The same in more code: the last tile has half the size where that is enough.
+    thrifty: list[Stretch]
 
 
 class Edges:
@@ -46,6 +59,9 @@ class Edges:
                     if slope is not None and slope.value and not fresh.may_divide_by_zero(node):
                         self._forms[node] = test.form
         self._usual: dict[Expr, bool] = {}
+        #: The first point at which each has its usual value, or else the point after the last.
+        self._starts: dict[Expr, Linear] = {}
+        self._stops: dict[Expr, Linear] = {}
         self._low, self._high = ZERO, axis.trips
         if self._forms:
             self._find_interior()
@@ -60,9 +76,11 @@ class Edges:
             form = form if holds else -form - 1
             slope, rest = form.terms[var], form.factor(var)[1]
             if slope > 0:
-                self._low = facts.extreme("max", self._low, facts.divide(-rest + slope - 1, slope))
+                self._starts[node] = facts.divide(-rest + slope - 1, slope)
+                self._low = facts.extreme("max", self._low, self._starts[node])
             else:
-                self._high = facts.extreme("min", self._high, facts.divide(rest - slope, -slope))
+                self._stops[node] = facts.divide(rest - slope, -slope)
+                self._high = facts.extreme("min", self._high, self._stops[node])
 
     @property
     def are_present(self) -> bool:
@@ -88,6 +106,37 @@ class Edges:
         length = facts.extreme("min", room, length * 2) if overlap else length
         interior = [Stretch(low, self._counting(length), self._usual, True)] if length != ZERO else []
         return [*self._edge(ZERO, low, unit), *interior, *self._edge(low + length, trips, unit)]
+
+    def anchored(self, size: int) -> Anchored | None:
+        """One tile at each end and the interior between them, if no edge is wider than half a tile."""
+        facts, trips = self._facts, self._axis.trips
+        widths = [*self._starts.values(), *(trips - stop for stop in self._stops.values())]
+        margins = range(1, size // 2 + 1)
+        margin = next((it for it in margins if all(facts.nonnegative(-width + it) for width in widths)), None)
+        if not widths or margin is None:
+            return None
+
+        def end(start: Linear, tile: int, count: Linear, far_away: Mapping[Expr, Linear]) -> Stretch:
+            truths = {node: self._usual[node] for node in far_away}
+            return Stretch(start, self._counting(count * tile), truths, False, tile)
+
+        def last(tile: int, count: Linear) -> Stretch:
+            return end(trips - tile, tile, count, self._starts)
+
+        def inner(start: Linear, count: Linear) -> Stretch:
+            return Stretch(start, self._counting(count * size), self._usual, True, size)
+
+        least, half = size + margin, (size + 1) // 2
+        between, spare = facts.divmod(trips - least, size)  # `spare + margin` points are left for the end
+        before = [end(ZERO, size, ONE, self._stops), inner(Linear(size), between)]
+        if margin > 1:  # that may be more than a tile
+            # It lies clear of the first edge, since it runs only if there are over two tiles of points.
+            extra = inner(trips - least, facts.divide(spare + margin - 1, size))
+            stretches = [*before, extra, last(size, ONE)]
+            return Anchored(least, stretches, stretches)
+        needs_all = facts.divide(spare, half)  # 0 or 1
+        thrifty = [*before, last(size, needs_all), last(half, ONE - needs_all)]
+        return Anchored(least, [*before, last(size, ONE)], thrifty)
 
     def _counting(self, length: Linear) -> Axis:
         if length.value is None:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Final
 
-from tirc.arith import ZERO, Linear, to_expr
+from tirc.arith import ZERO, Facts, Linear, Test, to_condition, to_expr
 from tirc.backend.llvm.memory import DENSE_STRIDE
 from tirc.backend.llvm.prepare.edges import Edges, Stretch, decided
-from tirc.backend.llvm.prepare.loops import Shape, int64, shifted, tile_loops
-from tirc.backend.llvm.prepare.nest import Axis, Nest, Point
+from tirc.backend.llvm.prepare.loops import Shape, int64, named, shifted, tile_loops
+from tirc.backend.llvm.prepare.nest import Axis, Lanes, Nest, Point
 from tirc.backend.llvm.prepare.prefetch import prefetches
 from tirc.backend.llvm.prepare.sharing import rows_together
 from tirc.backend.llvm.prepare.tiles import natural_lanes
 from tirc.backend.llvm.unit import Options
-from tirc.ir import INT64, Body, For, Let, Stmt, Var
+from tirc.ir import INT64, Body, Expr, For, If, Let, Stmt, Var
 
 #: Rows shorter than this are left to LLVM, which interleaves them.
 _SHORTEST_ROW: Final = 4
@@ -27,24 +27,51 @@ def in_vectors(nest: Nest, options: Options) -> Body | None:
         return None
     if outer and vector.extent < _SHORTEST_ROW and nest.place.stride(outer[-1]) == vector.extent:
         return None
-    sweep = _Sweep(nest, vector, min(natural_lanes(nest, options), vector.extent))
-    if not outer:
-        return sweep.row({}, None, 1)
-    return tile_loops(nest, tuple(outer[:-1]), Shape({}), {}, lambda point, _: sweep.plane(point, outer[-1]))
+    width, edges = min(natural_lanes(nest, options), vector.extent), Edges(nest, vector)
+    is_symbolic = any(var in nest.facts.sizes for var in vector.trips.vars)
+    anchored = edges.anchored(width) if is_symbolic and _may_repeat(nest, vector) else None
+    all_masked = [Stretch(ZERO, vector, {}, False)]
+    if anchored is None:
+        columns = edges.stretches(width, aligned=True)
+        # The few rows at an edge are not worth three loops with masks.
+        return _Sweep(nest, width, columns, all_masked if vector.limit else columns).body()
+    wide = _Sweep(nest, width, anchored.thrifty, anchored.stretches).body()
+    if anchored.least - 1 <= width:  # without a loop, the masks serve all rows
+        all_masked = [Stretch(ZERO, vector._replace(limit=Linear(width)), {}, False)]
+    # Side by side, lanes past the end are computed, though they neither load nor store.
+    side_by_side = not nest.facts.may_divide_by_zero(nest.value)
+    narrow = _Sweep(nest, width, all_masked, all_masked, side_by_side).body()
+    return (If(to_condition(Test(vector.trips - anchored.least), Facts()), wide, narrow),)
+
+
+def _may_repeat(nest: Nest, axis: Axis) -> bool:
+    """Whether tiles may overlap along `axis`."""
+    return nest.own not in nest.mentions and not axis.parallel
 
 
 class _Sweep:
-    def __init__(self, nest: Nest, vector: Axis, width: int) -> None:
-        self._nest, self._vector, self._width = nest, vector, width
-        self._columns = Edges(nest, vector).stretches(width, aligned=True)
+    """Rows are cut into `columns`, or into `rare` ones at an edge whose height is not a constant."""
+
+    def __init__(
+        self, nest: Nest, width: int, columns: list[Stretch], rare: list[Stretch], shares_masked: bool = False
+    ) -> None:
+        self._nest, self._vector, self._width = nest, nest.axes[-1], width
+        self._columns, self._rare = columns, rare
+        #: Whether rows run side by side even under run-time masks.
+        self._shares_masked = shares_masked
+
+    def body(self) -> Body:
+        nest, outer = self._nest, self._nest.axes[:-1]
+        if not outer:
+            return self.row({}, None, 1)
+        return tile_loops(nest, outer[:-1], Shape({}), {}, lambda point, _: self.plane(point, outer[-1]))
 
     def plane(self, origin: Point, axis: Axis) -> Body:
         nest, edges = self._nest, Edges(self._nest, axis)
         together = rows_together(nest, axis, edges.interior)
 
         # Rather than leave rows to the slow code of the edge, the last tile does some again.
-        overlap = edges.are_present and edges.interior is None and together > 1
-        overlap = overlap and nest.own not in nest.mentions and not axis.parallel
+        overlap = edges.are_present and edges.interior is None and together > 1 and _may_repeat(nest, axis)
 
         def stretch(rows: Stretch) -> Body:
             lets: list[Stmt] = []
@@ -75,7 +102,7 @@ class _Sweep:
         return self._nest.facts.divide(length + size - 1, size) * size
 
     def row(self, origin: Point, axis: Axis | None, count: int, rows: Stretch | None = None) -> Body:
-        """`count` neighbouring rows along `axis`. They run side by side, except under run-time masks."""
+        """`count` neighbouring rows along `axis`. They run side by side, unless masks prevent it."""
         nest, vector = self._nest, self._vector
 
         def stretch(columns: Stretch) -> Body:
@@ -85,27 +112,31 @@ class _Sweep:
 
             def tile(point: Point, shape: Shape) -> Body:
                 lanes, first = shape.lanes(vector), {**point, vector.var: start + point[vector.var]}
-
-                def computed(points: list[Point]) -> Body:
-                    stores = (nest.store(nest.evaluate(value, at, lanes, {}), at, lanes) for at in points)
-                    return *(stmt for at in points for stmt in prefetches(nest, at)), *stores
-
                 if axis is None:
-                    return computed([first])
-                if not lanes.masked or count == 1:
-                    return computed([shifted(first, {axis: row}) for row in range(count)])
+                    return self._computed(value, [first], lanes)
+                if not lanes.masked or count == 1 or self._shares_masked:
+                    points = [shifted(first, {axis: row}) for row in range(count)]
+                    return self._computed(value, points, lanes)
                 row = Var(axis.var.name, INT64)
-                body = computed([{**first, axis.var: first[axis.var] + Linear.of(row)}])
+                body = self._computed(value, [{**first, axis.var: first[axis.var] + Linear.of(row)}], lanes)
                 return (For(row, int64(0), int64(count), body),)
 
             width = self._width if columns.axis.limit else min(self._width, columns.axis.extent)
+            width = columns.tile or width
             shape = Shape({vector.var: width}, vector.var, width)
-            if columns.axis.limit and not columns.is_interior:
+            if columns.axis.limit and not columns.is_interior and not columns.tile:
                 padded = columns.axis._replace(limit=self._rounded_up(columns.axis.trips, width))
                 return *lets, *tile_loops(nest, (padded,), shape._replace(masked=True), origin, tile)
             return *lets, *tile_loops(nest, (columns.axis,), shape, origin, tile)
 
-        # The few rows at an edge are not worth three loops.
-        is_rare = bool(rows and not rows.is_interior and rows.axis.limit and vector.limit)
-        stretches = [Stretch(ZERO, vector, {}, False)] if is_rare else self._columns
+        is_rare = rows and not rows.is_interior and rows.axis.limit
+        stretches = self._rare if is_rare else self._columns
         return tuple(stmt for columns in stretches for stmt in stretch(columns))
+
+    def _computed(self, value: Expr, points: list[Point], lanes: Lanes) -> Body:
+        nest = self._nest
+        body: list[Stmt] = [stmt for at in points for stmt in prefetches(nest, at)]
+        values = [nest.evaluate(value, at, lanes, {}) for at in points]
+        if self._shares_masked:  # LLVM shares no masked load across a store
+            values = [named(it, body) for it in values]
+        return *body, *(nest.store(it, at, lanes) for it, at in zip(values, points, strict=True))
