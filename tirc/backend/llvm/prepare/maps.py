@@ -6,7 +6,7 @@ from typing import Final
 
 from tirc.arith import ZERO, Facts, Linear, Test, to_condition, to_expr
 from tirc.backend.llvm.memory import DENSE_STRIDE
-from tirc.backend.llvm.prepare.edges import Edges, Stretch, decided
+from tirc.backend.llvm.prepare.edges import Anchored, Edges, Stretch, decided
 from tirc.backend.llvm.prepare.loops import Shape, int64, named, shifted, tile_loops
 from tirc.backend.llvm.prepare.nest import Axis, Lanes, Nest, Point
 from tirc.backend.llvm.prepare.prefetch import prefetches
@@ -17,6 +17,10 @@ from tirc.ir import INT64, Body, Expr, For, If, Let, Stmt, Var
 
 #: Rows shorter than this are left to LLVM, which interleaves them.
 _SHORTEST_ROW: Final = 4
+#: Anchored rows take much code. Past the first number of reads it is trimmed,
+#: and past the second it would be too slow to compile.
+_FEW_READS: Final = 20
+_MOST_READS: Final = 52
 
 
 def in_vectors(nest: Nest, options: Options) -> Body | None:
@@ -29,19 +33,30 @@ def in_vectors(nest: Nest, options: Options) -> Body | None:
         return None
     width, edges = min(natural_lanes(nest, options), vector.extent), Edges(nest, vector)
     is_symbolic = any(var in nest.facts.sizes for var in vector.trips.vars)
-    anchored = edges.anchored(width) if is_symbolic and _may_repeat(nest, vector) else None
-    all_masked = [Stretch(ZERO, vector, {}, False)]
-    if anchored is None:
-        columns = edges.stretches(width, aligned=True)
-        # The few rows at an edge are not worth three loops with masks.
-        return _Sweep(nest, width, columns, all_masked if vector.limit else columns).body()
-    wide = _Sweep(nest, width, anchored.thrifty, anchored.stretches).body()
-    if anchored.least - 1 <= width:  # without a loop, the masks serve all rows
-        all_masked = [Stretch(ZERO, vector._replace(limit=Linear(width)), {}, False)]
+    may_anchor = is_symbolic and _may_repeat(nest, vector) and len(nest.reads) <= _MOST_READS
+    if may_anchor and (anchored := edges.anchored(width)):
+        return _by_length(nest, width, anchored)
+    columns = edges.stretches(width, aligned=True)
+    # The few rows at an edge are not worth three loops with masks.
+    return _Sweep(nest, width, columns, _all_masked(vector) if vector.limit else columns).body()
+
+
+def _by_length(nest: Nest, width: int, anchored: Anchored) -> Body:
+    """One version for rows that are long enough to be anchored, and one for the others."""
+    vector, is_small = nest.axes[-1], len(nest.reads) <= _FEW_READS
+    if is_small:
+        wide = _Sweep(nest, width, anchored.thrifty, anchored.stretches)
+    else:
+        wide = _Sweep(nest, width, anchored.stretches, _all_masked(vector))
+    is_one_vector = anchored.least - 1 <= width
+    columns = _all_masked(vector._replace(limit=Linear(width)) if is_one_vector else vector)
     # Side by side, lanes past the end are computed, though they neither load nor store.
-    side_by_side = not nest.facts.may_divide_by_zero(nest.value)
-    narrow = _Sweep(nest, width, all_masked, all_masked, side_by_side).body()
-    return (If(to_condition(Test(vector.trips - anchored.least), Facts()), wide, narrow),)
+    narrow = _Sweep(nest, width, columns, columns, is_small and not nest.facts.may_divide_by_zero(nest.value))
+    return (If(to_condition(Test(vector.trips - anchored.least), Facts()), wide.body(), narrow.body()),)
+
+
+def _all_masked(vector: Axis) -> list[Stretch]:
+    return [Stretch(ZERO, vector, {}, False)]
 
 
 def _may_repeat(nest: Nest, axis: Axis) -> bool:
