@@ -1,5 +1,6 @@
 """One kernel with symbolic sizes is exact at every size, whichever of its versions runs."""
 
+import numpy as np
 import pytest
 
 import tirc
@@ -42,3 +43,13 @@ def test_edges_are_exact_at_any_size(text, target):
     heights = [1, 9, 2, 0, 3, 1, 11]
     shapes = [(heights[at % len(heights)], columns) for at, columns in enumerate(COLUMNS)]
     check(text, target, [*shapes, (9, 1), (9, 17), (9, 26), (0, 0), (99, 2)])
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+def test_a_transpose_is_exact_whether_or_not_its_rows_conflict(target):
+    text = program(SHAPE, stage("y", SHAPE[::-1], "x[j, i] + T.Cast('float32', i)"))
+    compiled = tirc.compile(text, target=target.name)
+    for rows, columns in (0, 5), (1, 1), (3, 17), (131, 45), (512, 1), (512, 301), (1024, 301), (2048, 135):
+        x, y = arguments(text, sizes={"m": rows, "n": columns})
+        compiled(x, y)
+        np.testing.assert_array_equal(y, x.T + np.arange(columns, dtype="float32")[:, None])

@@ -15,10 +15,10 @@ from tirc.backend.llvm.prepare.nest import Axis, Nest
 from tirc.backend.llvm.prepare.packing import Packer, in_panels
 from tirc.backend.llvm.prepare.registers import in_registers
 from tirc.backend.llvm.prepare.tiles import Tile, choose_tile, narrow_factors
-from tirc.backend.llvm.prepare.transposes import in_squares, transposed_reads
+from tirc.backend.llvm.prepare.transposes import in_squares, staged, transposed_reads
 from tirc.backend.llvm.prepare.windows import is_window, written_out
 from tirc.backend.llvm.unit import Options
-from tirc.ir import Body, If, Var
+from tirc.ir import Alloc, Body, If, Var
 
 _THIN: Final = 4
 
@@ -33,6 +33,9 @@ def rewrite(nest: Nest, options: Options) -> Body | None:
         body = _reduction(nest, options)
     else:
         body = _elementwise(nest, options) if nest.initial is None else None
+        if body is not None and (other := staged(nest, options)):
+            steps = Alloc(other.turn.place.buffer), *_copy(other.turn, options), *_copy(other.copy, options)
+            body = (If(other.condition, scoped(steps), body),)
     if body is None or not needed:
         return body
     return (If(to_condition(junction("and", map(Test, needed)), Facts()), body),)

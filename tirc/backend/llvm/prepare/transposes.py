@@ -3,17 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Final
+from dataclasses import replace
+from typing import Final, NamedTuple
 
+from tirc.arith import Facts, Linear, Test, to_condition
+from tirc.arith.linear import junction
 from tirc.backend.llvm.memory import DENSE_STRIDE
-from tirc.backend.llvm.prepare.loops import Shape, named, plain, shifted, tile_loops, whole_tiles
+from tirc.backend.llvm.prepare.loops import Shape, int64, named, plain, shifted, tile_loops, whole_tiles
 from tirc.backend.llvm.prepare.nest import Axis, Lanes, Nest, Place, Point
 from tirc.backend.llvm.unit import Options
-from tirc.ir import Body, Expr, Shuffle, Stmt, Var
+from tirc.ir import Body, Buffer, Expr, Shuffle, Stmt, Var
 from tirc.ir.build import broadcast
 
 _LEAST_SIDE: Final = 4
 _MOST_SIDE: Final = 16
+#: Rows that lie a multiple of this many lines apart fall into a few sets of the first cache.
+_CONFLICT_LINES: Final = 32
+#: A tile is staged only if it is at least this many lines each way.
+_STAGED_LINES: Final = 4
+
+
+class Staged(NamedTuple):
+    """Where `condition` holds, it is faster to `turn` a nest into a padded buffer and then `copy` that."""
+
+    condition: Expr
+    turn: Nest
+    copy: Nest
 
 
 def _along(nest: Nest, place: Place) -> Axis | None:
@@ -33,6 +48,35 @@ def transposed_reads(nest: Nest) -> dict[Var, Axis]:
         if (axis := _along(nest, place)) and axis.extent >= _LEAST_SIDE
     }
     return {name: axis for name, axis in found.items() if axis == next(iter(found.values()))}
+
+
+def staged(nest: Nest, options: Options) -> Staged | None:
+    """For a tile whose written rows may evict each other, if only the sizes at run time can tell.
+
+    That pays only while the data stay in the last cache. With fixed sizes, the schedule decides.
+    """
+    turned, vector = transposed_reads(nest), _along(nest, nest.place)
+    if not turned or vector is None or len(nest.axes) != 2 or nest.own in nest.mentions:
+        return None
+    across, target, caches = next(iter(turned.values())), nest.place.buffer, options.target.caches
+    line, step = max(1, caches.line // target.dtype.bytes), nest.place.step(across)
+    if not step.terms or any(it.parallel or not it.bounded for it in nest.axes):
+        return None
+    pitch = (-(-vector.extent // line) | 1) * line
+    is_small = min(vector.extent, across.extent) < line * _STAGED_LINES
+    size = nest.facts.index(target.shape[0]) * target.dtype.bytes
+    if is_small or across.extent * pitch * target.dtype.bytes > caches.l2 // 4 or size.volatile:
+        return None
+    conflicts = -nest.facts.modulo(step, line * _CONFLICT_LINES)
+    tests = Test(conflicts), Test(size - caches.l2 - 1), Test(-size + caches.l3 // 4)
+    buffer = Buffer(f"{target.name}_turned", target.dtype, (int64(across.extent * pitch),), span=target.span)
+    place = Place(buffer, Linear.of(across.var) * pitch + Linear.of(vector.var))
+    held = nest.own.fresh()
+    return Staged(
+        to_condition(junction("and", tests), Facts()),
+        replace(nest, axes=(vector, across), place=place),
+        Nest((across, vector), nest.place, held, nest.own, {held: place}, frozenset(), nest.facts),
+    )
 
 
 def in_squares(nest: Nest, turned: Mapping[Var, Axis], options: Options) -> Body | None:
