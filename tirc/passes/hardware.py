@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from tirc.ir import DType
+
+#: Rows that lie a multiple of this many lines apart fall into a few sets of the first cache.
+CONFLICT_LINES: Final = 32
 
 
 class Hardware(NamedTuple):

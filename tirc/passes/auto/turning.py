@@ -8,7 +8,7 @@ from typing import Final
 from tirc.passes.auto.graph import Graph
 from tirc.passes.auto.groups import Group
 from tirc.passes.auto.stages import Loop
-from tirc.passes.hardware import Hardware
+from tirc.passes.hardware import CONFLICT_LINES, Hardware
 from tirc.schedule.loops.reorder import reorder
 from tirc.schedule.state import LoopRef
 
@@ -18,8 +18,6 @@ _WRITTEN_LINES: Final = 16
 #: A small stage gets smaller tiles, down to this many lines each way, until it has so many.
 _FEWEST_LINES: Final = 2
 _ENOUGH_TILES: Final = 16
-#: Rows that lie a multiple of this many lines apart fall into a few sets of the first cache.
-_CONFLICT_LINES: Final = 32
 
 
 def _turned(group: Group) -> tuple[Loop, Loop] | None:
@@ -59,7 +57,7 @@ def stage_stores(graph: Graph, group: Group, tile: LoopRef, inner: Sequence[Loop
         return
     across, along = turned
     line = max(1, hardware.line // root.write.buffer.dtype.bytes)
-    conflicts = (root.write.stride(across) or 1) % (line * _CONFLICT_LINES) == 0
+    conflicts = (root.write.stride(across) or 1) % (line * CONFLICT_LINES) == 0
     is_whole = min(across.size, along.size) >= line * _READ_LINES
     if not (conflicts and is_whole and hardware.l2 < root.write.bytes <= hardware.l3 // 4):
         return

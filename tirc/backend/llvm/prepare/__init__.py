@@ -22,7 +22,7 @@ from tirc.backend.llvm.prepare.rows import by_rows
 from tirc.backend.llvm.prepare.sharing import rows_together
 from tirc.backend.llvm.prepare.transposes import transposed_reads
 from tirc.backend.llvm.prepare.tuples import separated
-from tirc.backend.llvm.prepare.windows import is_window
+from tirc.backend.llvm.prepare.windows import is_window, streamed
 from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.unit import Options, Overlaps, is_parallel
 from tirc.ir import (
@@ -151,7 +151,9 @@ class _Finder:
         axis = grown.axes[0]
         if is_window(grown) and not axis.parallel:
             return grown
-        is_stencil = is_window(nest) and (nest.lazy or (len(nest.spatial) > 1 and not self._is_blocked))
+        # Results that share their whole windows, as a convolution's channels do, make a contraction.
+        is_contraction = self._is_blocked or (axis in grown.spatial and not streamed(grown))
+        is_stencil = is_window(nest) and (nest.lazy or (len(nest.spatial) > 1 and not is_contraction))
         if nest.reducing and (not axis.bounded or is_stencil):
             return None
         if axis.parallel:

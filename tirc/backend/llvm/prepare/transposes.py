@@ -14,11 +14,10 @@ from tirc.backend.llvm.prepare.nest import Axis, Lanes, Nest, Place, Point
 from tirc.backend.llvm.unit import Options
 from tirc.ir import Body, Buffer, Expr, Shuffle, Stmt, Var
 from tirc.ir.build import broadcast
+from tirc.passes.hardware import CONFLICT_LINES
 
 _LEAST_SIDE: Final = 4
 _MOST_SIDE: Final = 16
-#: Rows that lie a multiple of this many lines apart fall into a few sets of the first cache.
-_CONFLICT_LINES: Final = 32
 #: A tile is staged only if it is at least this many lines each way.
 _STAGED_LINES: Final = 4
 
@@ -67,7 +66,7 @@ def staged(nest: Nest, options: Options) -> Staged | None:
     size = nest.facts.index(target.shape[0]) * target.dtype.bytes
     if is_small or across.extent * pitch * target.dtype.bytes > caches.l2 // 4 or size.volatile:
         return None
-    conflicts = -nest.facts.modulo(step, line * _CONFLICT_LINES)
+    conflicts = -nest.facts.modulo(step, line * CONFLICT_LINES)
     tests = Test(conflicts), Test(size - caches.l2 - 1), Test(-size + caches.l3 // 4)
     buffer = Buffer(f"{target.name}_turned", target.dtype, (int64(across.extent * pitch),), span=target.span)
     place = Place(buffer, Linear.of(across.var) * pitch + Linear.of(vector.var))

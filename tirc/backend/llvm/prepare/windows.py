@@ -24,6 +24,11 @@ _MAX_NODES: Final = 6000
 _FEW_POINTS: Final = 9
 
 
+def streamed(nest: Nest) -> list[Place]:
+    """The reads that move with every axis."""
+    return [place for place in nest.reads.values() if all(map(place.stride, nest.axes))]
+
+
 def is_window(nest: Nest) -> bool:
     """Unlike a contraction, it reads along rows an operand that no two results share whole."""
     points = prod(axis.extent for axis in nest.reducing)
@@ -32,7 +37,7 @@ def is_window(nest: Nest) -> bool:
     vector = nest.spatial[-1]
     if nest.place.stride(vector) != 1 or any(abs(it.stride(vector)) > DENSE_STRIDE for it in nest.places):
         return False
-    streams = [place for place in nest.reads.values() if all(map(place.stride, nest.axes))]
+    streams = streamed(nest)
     slides = any(0 < abs(place.stride(it)) <= DENSE_STRIDE for place in streams for it in nest.reducing)
     if not streams or points * size(nest.value) > _MAX_NODES:
         return False
