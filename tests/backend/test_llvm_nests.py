@@ -158,14 +158,30 @@ def main(A: T.Buffer((66,), "int32")):
 """)
 
 
+CONVOLUTION = """
+@T.prim_func
+def main(X: T.Buffer((16, 4, 14), "float32"), W: T.Buffer((16, 16, 3), "float32"), Y: T.Buffer((16, 2, 14), "float32")):
+    for c in T.serial(16, annotations={"tirc.reduce": 1}):
+        for f, y, o in T.grid(16, 2, 2):
+            for r in T.serial(3, annotations={"tirc.reduce": 1}):
+                for x in T.vectorized(7):
+                    Y[f, y, o * 7 + x] += X[c, y + r, o * 7 + x] * W[f, c, r]
+"""
+
+
+def test_a_convolution_whose_inner_loops_look_like_a_stencil():
+    check(CONVOLUTION)
+
+
 @pytest.mark.parametrize(
     ("text", "name", "wanted", "unwanted"),
     [
         (DENSE.format(a="uint8", b="int8", c="int32"), "cascadelake", "vpdpbusd", "gather"),
         (DENSE.format(a="float32", b="float32", c="float32"), "avx2", "vfmadd231ps", "zmm"),
         (FUSED.format(width=29), "avx512", "zmm", "gather"),
+        (CONVOLUTION, "avx512", "zmm", "gather"),
     ],
-    ids=["bytes", "floats", "fused"],
+    ids=["bytes", "floats", "fused", "convolution"],
 )
 def test_the_target_decides_the_instructions(text, name, wanted, unwanted):
     target = Target.named(name)
