@@ -119,6 +119,11 @@ class Algebra(Ranges):
             return a if op == "min" else b
         return Linear.of(Extreme(op, a, b))
 
+    def threshold(self, form: Linear, var: Var) -> Linear:
+        """The start of the `var`s at which a rising `form` is at least 0, or their stop if it falls."""
+        slope, rest = form.terms[var], form.factor(var)[1]
+        return self.divide(-rest + slope - 1, slope) if slope > 0 else self.divide(rest - slope, -slope)
+
     def least(self, form: Linear, over: Collection[Var]) -> Linear:
         """A lower bound of `form` as the variables `over` run through their domains, without them."""
         inner = frozenset(over)

@@ -8,6 +8,8 @@ from tirc.ir import DType
 
 #: Rows that lie a multiple of this many lines apart fall into a few sets of the first cache.
 CONFLICT_LINES: Final = 32
+#: Up to this stride, whole vectors are loaded and then thinned out.
+DENSE_STRIDE: Final = 4
 
 
 class Hardware(NamedTuple):

@@ -186,11 +186,10 @@ def _narrowed(loop: For, forms: Iterable[Linear], facts: Facts) -> tuple[Linear,
     """The start and stop of the iterations in which each of `forms`, linear in the loop, is at least 0."""
     low, high = facts.index(loop.start), facts.index(loop.stop)
     for form in forms:
-        slope, rest = form.terms[loop.var], form.factor(loop.var)[1]
-        if slope > 0:
-            low = facts.extreme("max", low, facts.divide(-rest + slope - 1, slope))
+        if form.terms[loop.var] > 0:
+            low = facts.extreme("max", low, facts.threshold(form, loop.var))
         else:
-            high = facts.extreme("min", high, facts.divide(rest - slope, -slope))
+            high = facts.extreme("min", high, facts.threshold(form, loop.var))
     return low, high
 
 

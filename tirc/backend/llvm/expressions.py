@@ -17,7 +17,7 @@ from tirc.arith import Facts, Linear, lane, to_expr
 from tirc.backend.llvm.dot4 import dot4
 from tirc.backend.llvm.emit import I32, I64, PTR, Function, Type, Value, const_vector
 from tirc.backend.llvm.frame import Frame
-from tirc.backend.llvm.memory import DENSE_STRIDE, Access, Memory
+from tirc.backend.llvm.memory import Access, Memory
 from tirc.backend.llvm.operators import (
     any_lane,
     clamp,
@@ -57,6 +57,7 @@ from tirc.ir.build import int_value
 from tirc.ir.expr import COMPARISONS, DIVISIONS
 from tirc.ir.intrinsics import DOT4
 from tirc.ir.walk import is_effect
+from tirc.passes.hardware import DENSE_STRIDE
 
 _INT32_MAX: Final = INT32.limits[1]
 

@@ -12,12 +12,10 @@ from typing import Final
 from tirc.backend.llvm.emit import I1, I32, VOID, Function, Type, Value, const_vector
 from tirc.backend.llvm.operators import any_lane, every_lane
 from tirc.backend.llvm.target import Target
+from tirc.passes.hardware import DENSE_STRIDE
 
 #: Bytes that can be read past the end of a temporary.
 SLACK: Final = 64
-
-#: Up to this stride, whole vectors are loaded and then thinned out.
-DENSE_STRIDE: Final = 4
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from typing import Final, NamedTuple, TypeAlias
 
 from tirc.passes.auto.contractions import Contraction, Side
 from tirc.passes.auto.stages import Loop, Use, guess
-from tirc.passes.hardware import Hardware
+from tirc.passes.hardware import DENSE_STRIDE, Hardware
 
 #: How many iterations of each loop one task, or one pass of it, has.
 Block: TypeAlias = Mapping[Loop, int]
@@ -32,8 +32,6 @@ _RESTART: Final = 40
 #: In cycles for each vector.
 _COPY: Final = 1.5
 _TRANSPOSE: Final = 4.0
-#: Up to this stride, a copy loads whole vectors and thins them out.
-_DENSE: Final = 4
 #: With fewer rows than this, an operand is not used often enough to pack it.
 _FEW_ROWS: Final = 6
 #: A block of a reduction is at least this deep, so that loading and storing its results costs little.
@@ -190,7 +188,7 @@ class _Model:
             )
 
         packed = columns * depth * self._bytes
-        copying = _COPY * self._stride if self._stride <= _DENSE else _TRANSPOSE
+        copying = _COPY * self._stride if self._stride <= DENSE_STRIDE else _TRANSPOSE
         slowdown = self._slowdown(block, rows) + (
             0 if packed <= l2 // 3 else 0.03 if packed <= l2 * 5 // 8 else 1
         )

@@ -32,6 +32,7 @@ from tirc.ir import (
 )
 from tirc.ir.expr import DIVISIONS
 from tirc.ir.walk import buffers_used, has_effects, statements, subexprs
+from tirc.passes.hardware import DENSE_STRIDE
 from tirc.schedule.state import BlockRef, LoopRef
 
 #: What a symbolic size is taken to be.
@@ -42,8 +43,6 @@ _DIVISION_COST: Final = 6
 #: The most points of a window, and of a reduction so short that it counts as one without sliding.
 _MAX_WINDOW: Final = 128
 _SHORT: Final = 8
-#: The widest stride at which vectors are still loaded whole.
-_DENSE_STRIDE: Final = 4
 
 
 class Loop(NamedTuple):
@@ -165,7 +164,7 @@ class Stage:
         if any(use.is_indirect or use.stride(it) is None for use in self.reads for it in self.loops):
             return False
         along = self._as_written()[-1:]
-        return all(abs(use.stride(it) or 0) <= _DENSE_STRIDE for use in self.reads for it in along)
+        return all(abs(use.stride(it) or 0) <= DENSE_STRIDE for use in self.reads for it in along)
 
     @cached_property
     def is_window(self) -> bool:
@@ -174,7 +173,7 @@ class Stage:
         if read is None or not self.spatial or not 1 < points <= _MAX_WINDOW:
             return False
         slides = any(
-            any(0 < abs(index.terms.get(it.var, 0)) <= _DENSE_STRIDE for it in self.spatial)
+            any(0 < abs(index.terms.get(it.var, 0)) <= DENSE_STRIDE for it in self.spatial)
             and any(it.var in index.vars for it in self.reducing)
             for index in read.indices
         )

@@ -74,12 +74,11 @@ class Edges:
         for node, form in self._forms.items():
             self._usual[node] = holds = (evaluate(form, middle) or 0) >= 0
             form = form if holds else -form - 1
-            slope, rest = form.terms[var], form.factor(var)[1]
-            if slope > 0:
-                self._starts[node] = facts.divide(-rest + slope - 1, slope)
+            if form.terms[var] > 0:
+                self._starts[node] = facts.threshold(form, var)
                 self._low = facts.extreme("max", self._low, self._starts[node])
             else:
-                self._stops[node] = facts.divide(rest - slope, -slope)
+                self._stops[node] = facts.threshold(form, var)
                 self._high = facts.extreme("min", self._high, self._stops[node])
 
     @property

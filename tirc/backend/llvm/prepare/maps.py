@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Final
 
 from tirc.arith import ZERO, Facts, Linear, Test, to_condition, to_expr
-from tirc.backend.llvm.memory import DENSE_STRIDE
 from tirc.backend.llvm.prepare.edges import Anchored, Edges, Stretch, decided
 from tirc.backend.llvm.prepare.loops import Shape, int64, named, shifted, tile_loops
 from tirc.backend.llvm.prepare.nest import Axis, Lanes, Nest, Point
@@ -14,6 +13,7 @@ from tirc.backend.llvm.prepare.sharing import rows_together
 from tirc.backend.llvm.prepare.tiles import natural_lanes
 from tirc.backend.llvm.unit import Options
 from tirc.ir import INT64, Body, Expr, For, If, Let, Stmt, Var
+from tirc.passes.hardware import DENSE_STRIDE
 
 #: Rows shorter than this are left to LLVM, which interleaves them.
 _SHORTEST_ROW: Final = 4

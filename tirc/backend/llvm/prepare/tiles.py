@@ -13,12 +13,12 @@ from math import prod
 from typing import Final, NamedTuple
 
 from tirc.backend.llvm.dot import DOT, products_per_lane
-from tirc.backend.llvm.memory import DENSE_STRIDE
 from tirc.backend.llvm.prepare.loops import Shape
 from tirc.backend.llvm.prepare.nest import FAR, Axis, Nest, Place
 from tirc.backend.llvm.unit import Options
 from tirc.ir import Binary, Call, Cast, Expr, Var
 from tirc.ir.expr import DIVISIONS
+from tirc.passes.hardware import DENSE_STRIDE
 
 _PORTS: Final = 2
 _FLOAT_LATENCY: Final = 4

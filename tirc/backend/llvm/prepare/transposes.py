@@ -8,13 +8,12 @@ from typing import Final, NamedTuple
 
 from tirc.arith import Facts, Linear, Test, to_condition
 from tirc.arith.linear import junction
-from tirc.backend.llvm.memory import DENSE_STRIDE
 from tirc.backend.llvm.prepare.loops import Shape, int64, named, plain, shifted, tile_loops, whole_tiles
 from tirc.backend.llvm.prepare.nest import Axis, Lanes, Nest, Place, Point
 from tirc.backend.llvm.unit import Options
 from tirc.ir import Body, Buffer, Expr, Shuffle, Stmt, Var
 from tirc.ir.build import broadcast
-from tirc.passes.hardware import CONFLICT_LINES
+from tirc.passes.hardware import CONFLICT_LINES, DENSE_STRIDE
 
 _LEAST_SIDE: Final = 4
 _MOST_SIDE: Final = 16

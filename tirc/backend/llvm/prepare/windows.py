@@ -11,12 +11,12 @@ from math import prod
 from typing import Final
 
 from tirc.arith import Linear
-from tirc.backend.llvm.memory import DENSE_STRIDE
 from tirc.backend.llvm.prepare.nest import Nest, Place
 from tirc.backend.llvm.unit import Options
 from tirc.ir import Binary, Call, Callee, Expr, Var
 from tirc.ir.rewrite import substitute
 from tirc.ir.walk import size, subexprs
+from tirc.passes.hardware import DENSE_STRIDE
 
 _MAX_POINTS: Final = 128
 _MAX_NODES: Final = 6000
