@@ -5,6 +5,9 @@ import os
 import sys
 from typing import NoReturn
 
+#: The script that `tirc completion` prints sets this, and calls tirc for the words that may come next.
+COMPLETION_VARIABLE = "_TIRC_COMPLETE"
+
 
 def main() -> NoReturn:
     """The `tirc` process. Within another process, use `tirc.cli.app.invoke`."""
@@ -12,6 +15,10 @@ def main() -> NoReturn:
     # ever collects, and none looks through its objects again on the way out.
     gc.set_threshold(1_000_000)
     try:
+        if request := os.environ.get(COMPLETION_VARIABLE):
+            from tirc.cli.completion import answer
+
+            sys.exit(answer(request))
         from tirc.cli.app import invoke
 
         status = invoke(sys.argv[1:])

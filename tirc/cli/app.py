@@ -8,7 +8,7 @@ from importlib import import_module
 import click
 
 from tirc import __version__
-from tirc.cli.common import Command, Inputs, printing_flag
+from tirc.cli.common import Command, Inputs, diagnostics_form, printing_flag
 from tirc.cli.streams import stderr, stdout
 from tirc.driver.options import OptionError
 from tirc.errors import Diagnostic, TircError, suggest
@@ -32,6 +32,8 @@ COMMANDS = {
     "run": "execute",
     "bench": "execute",
     "test": "golden",
+    "examples": "examples",
+    "completion": "completion",
 }
 
 
@@ -58,6 +60,11 @@ root = _Tirc(
 
 def invoke(arguments: Sequence[str]) -> int:
     """Runs one command and gives its exit status. Only an interrupt leaves as an exception."""
+    with stderr.in_form(diagnostics_form(arguments)):
+        return _status(arguments)
+
+
+def _status(arguments: Sequence[str]) -> int:
     inputs: Inputs = {}
     try:
         width = None if stdout.is_terminal else 100

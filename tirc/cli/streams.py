@@ -1,14 +1,15 @@
 """Standard output and standard error. Everything that tirc prints goes through here.
 
 A reader that leaves early, as `head` does, only loses the rest: the command ends quietly, with the
-status that it would have had anyway.
+status that it would have had anyway. `--diagnostics` changes the form of all that goes to standard error.
 """
 
 from __future__ import annotations
 
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Literal, TextIO
 
 from tirc.driver.files import explaining
@@ -16,6 +17,8 @@ from tirc.errors import Diagnostic, TircError
 
 if TYPE_CHECKING:
     from rich.text import Text
+
+    from tirc.report.machine import Github, JsonLines
 
 
 class Stream:
@@ -67,15 +70,41 @@ class Stream:
 
         self.show(show_diff(old, new, old_name, new_name, guides=not self.colour))
 
-    def report(self, *diagnostics: Diagnostic) -> None:
-        for diagnostic in diagnostics:
-            from tirc.report.diagnostics import show_diagnostic
-
-            self.show(show_diagnostic(diagnostic))
-
 
 class _Messages(Stream):
+    _form: JsonLines | Github | None = None  # None for text
+
+    @contextmanager
+    def in_form(self, name: str) -> Iterator[None]:
+        """Writes in this form of `--diagnostics` for the length of one command."""
+        outside, self._form = self._form, None
+        if name != "text":
+            from tirc.report.machine import FORMS
+
+            self._form = FORMS.get(name)  # click refuses any other name
+        try:
+            yield
+        finally:
+            self._form = outside
+
+    @property
+    def is_terminal(self) -> bool:
+        return self._form is None and super().is_terminal
+
     def write(self, text: str) -> None:
+        if text:
+            self._write(self._form.other(text) if self._form else text)
+
+    def report(self, *diagnostics: Diagnostic) -> None:
+        for diagnostic in diagnostics:
+            if self._form:
+                self._write(self._form.diagnostic(diagnostic))
+            else:
+                from tirc.report.diagnostics import show_diagnostic
+
+                self.show(show_diagnostic(diagnostic))
+
+    def _write(self, text: str) -> None:
         with suppress(TircError):  # there is nowhere left to say so
             super().write(text)
 

@@ -1,4 +1,4 @@
-"""Writing files, so that a failure leaves what was there before."""
+"""Finding programs in folders, and writing files so that a failure leaves what was there before."""
 
 from __future__ import annotations
 
@@ -21,6 +21,20 @@ def explaining(action: str, path: str) -> Iterator[None]:
     except OSError as error:
         reason = error.strerror or str(error)
         raise TircError(f"cannot {action} {path}: {reason[:1].lower()}{reason[1:]}") from None
+
+
+def programs_in(folder: str) -> list[str]:
+    """The .tir files at any depth, in a fixed order, without hidden ones such as those under .venv."""
+
+    def fail(error: OSError) -> None:
+        with explaining("read", error.filename):
+            raise error
+
+    found = []
+    for parent, folders, names in os.walk(folder, onerror=fail):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += [os.path.join(parent, name) for name in names if re.fullmatch(r"(?s)[^.].*\.tir", name)]
+    return sorted(found, key=lambda path: path.split(os.sep))
 
 
 @contextmanager

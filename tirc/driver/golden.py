@@ -19,10 +19,11 @@ import shlex
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import chdir
 from pathlib import Path
-from typing import NamedTuple
+from time import perf_counter
+from typing import Literal, NamedTuple
 
-from tirc.driver.files import explaining, write_text
-from tirc.errors import Source, Span, TircError, note
+from tirc.driver.files import explaining, programs_in, write_text
+from tirc.errors import Diagnostic, Source, Span, TircError, note
 
 _RUN = re.compile(r"^[ \t]*#[ \t]*RUN:[ \t]*(.*?)[ \t]*$", re.MULTILINE)
 _SHELL_SYNTAX = re.compile(r"[0-9&]?[<>].*|[&;]+|\|[|&]")
@@ -40,6 +41,25 @@ class Captured(NamedTuple):
 Invoke = Callable[[Sequence[str], str], Captured]
 
 
+class Mismatch(NamedTuple):
+    """The two sides of a diff, and their names."""
+
+    expected: str
+    actual: str
+    expected_name: str
+    actual_name: str = "actual"
+
+
+class Outcome(NamedTuple):
+    """A test that failed has an error; if it could be run, it has a mismatch too."""
+
+    test: GoldenTest
+    verdict: Literal["passed", "updated", "failed"]
+    seconds: float
+    error: Diagnostic | None = None
+    mismatch: Mismatch | None = None
+
+
 class GoldenTest(NamedTuple):
     path: Path
 
@@ -54,8 +74,33 @@ class GoldenTest(NamedTuple):
     def expected(self) -> str | None:
         return _read(self.expected_path) if os.path.exists(self.expected_path) else None
 
-    def update(self, transcript: str) -> None:
-        write_text(str(self.expected_path), transcript)
+    def judge(self, invoke: Invoke, update: bool) -> Outcome:
+        """Runs the test. With `update`, a transcript that differs or is missing is written."""
+        start = perf_counter()
+        try:
+            actual, expected = self.transcript(invoke), self.expected()
+            if actual != expected and update:
+                write_text(str(self.expected_path), actual)
+            if actual == expected or update:
+                return Outcome(self, "passed" if actual == expected else "updated", perf_counter() - start)
+            problem = "has no transcript" if expected is None else "differs from its transcript"
+            mismatch = Mismatch(expected or "", actual, str(self.expected_path))
+            hint = "if the new output is right, run with --update"
+            error = Diagnostic("error", f"{self.path} {problem}", self._blame(mismatch), hint=hint)
+            return Outcome(self, "failed", perf_counter() - start, error, mismatch)
+        except TircError as fault:
+            return Outcome(self, "failed", perf_counter() - start, fault.diagnostic)
+
+    def _blame(self, mismatch: Mismatch) -> Span:
+        """The command whose part of the transcript is the first to differ."""
+        commands = self.commands()
+        blamed, position = commands[0], 0
+        for command in commands[1:]:
+            position = mismatch.actual.find(f"\n\n$ {command.text}\n", position) + 1
+            if not position or not mismatch.expected.startswith(mismatch.actual[:position]):
+                break
+            blamed = command
+        return blamed
 
     def transcript(self, invoke: Invoke) -> str:
         """Runs the commands. Wrong usage or a bug in tirc is an error, never a result to keep."""
@@ -92,7 +137,7 @@ def discover(paths: Iterable[Path]) -> list[GoldenTest]:
         if not os.path.isdir(path):
             tests.append(GoldenTest(path))
             continue
-        programs = [GoldenTest(file) for file in sorted(path.rglob("*.tir")) if file.is_file()]
+        programs = [GoldenTest(Path(file)) for file in programs_in(str(path))]
         found = [test for test in programs if test.expected_path.exists() or test.commands()]
         if not found:
             hint = "a test is a .tir file with a line such as `# RUN: tirc lower %s`"

@@ -34,8 +34,8 @@ class Matcher(SequenceMatcher[str]):
 
 def _matches(old: Sequence[str], new: Sequence[str], i: int, j: int) -> Iterator[Match]:
     """The equal runs, in order, of stretches that start at `i` and `j`. Some may be empty."""
-    head = _common_prefix(old, new)
-    tail = _common_prefix(old[head:][::-1], new[head:][::-1])
+    head = common_prefix(old, new)
+    tail = common_prefix(old[head:][::-1], new[head:][::-1])
     yield Match(i, j, head)
     old, new, i, j = old[head : len(old) - tail], new[head : len(new) - tail], i + head, j + head
     if len(old) * len(new) <= _MOST_PAIRS:
@@ -51,7 +51,7 @@ def _matches(old: Sequence[str], new: Sequence[str], i: int, j: int) -> Iterator
     yield Match(i + len(old), j + len(new), tail)
 
 
-def _common_prefix(old: Sequence[str], new: Sequence[str]) -> int:
+def common_prefix(old: Sequence[str], new: Sequence[str]) -> int:
     differing = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
     return next(differing, min(len(old), len(new)))
 

@@ -1,0 +1,111 @@
+"""Shell completion: `tirc completion` prints click's script for a shell, and `answer` replies to it.
+
+What a value completes to follows from the name that help gives it, so a new option needs no code here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import click
+from click.shell_completion import (
+    BashComplete,
+    CompletionItem,
+    FishComplete,
+    ShellComplete,
+    ZshComplete,
+    shell_complete,
+)
+
+from tirc.cli import COMPLETION_VARIABLE
+from tirc.cli.app import COMMANDS, root
+from tirc.cli.common import Command, command
+from tirc.cli.streams import stdout
+
+_SHELLS: dict[str, type[ShellComplete]] = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
+#: Gives what may take the place of a word that is being typed.
+Completer = Callable[[str], list[CompletionItem]]
+
+
+@command("tirc completion bash", "tirc completion fish")
+@click.argument("shell", type=click.Choice(list(_SHELLS)), metavar="SHELL")
+def completion(shell: str) -> None:
+    """Print the completion script for bash, zsh or fish.
+
+    \b
+    bash, in ~/.bashrc:  eval "$(tirc completion bash)"
+    zsh, in ~/.zshrc:    eval "$(tirc completion zsh)"
+    fish:  tirc completion fish > ~/.config/fish/completions/tirc.fish
+    """
+    stdout.write(_SHELLS[shell](root, {}, "tirc", COMPLETION_VARIABLE).source())
+
+
+def answer(request: str) -> int:
+    """Prints the completions that the script asks for through the environment, and gives an exit status."""
+    return shell_complete(_Completing("tirc", params=root.params), {}, "tirc", COMPLETION_VARIABLE, request)
+
+
+class _Completing(Command, click.Group):
+    """tirc's commands, with values that complete."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        found = root.get_command(ctx, cmd_name)
+        for param in found.params:
+            if param.type is click.STRING and (completer := _completer(cmd_name, param)):
+                param.type = _Word(completer)
+        return found
+
+
+class _Word(click.types.StringParamType):
+    def __init__(self, completer: Completer) -> None:
+        self._completer = completer
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        return self._completer(incomplete)
+
+
+def _completer(name: str, param: click.Parameter) -> Completer | None:
+    kind = (param.metavar or "").strip("[].").partition(".")[0]
+    match name, kind:
+        case ("passes", "") | (_, "PASS" | "SPEC"):
+            return _passes
+        case ("intrinsics", "NAME") | ("tensorize", "NAME") if param.name in ("names", "use"):
+            return _intrinsics
+        case _, "CPU" | "TARGET":
+            return _targets
+        case _, "DIR":
+            return lambda typed: [CompletionItem(typed, "dir")]
+    if kind in ("FILE", "PATH", "CSV", "OUT") or isinstance(param, click.Argument):
+        return lambda typed: [CompletionItem(typed, "file")]
+    return None
+
+
+def _starting(typed: str, words: Iterable[str]) -> list[CompletionItem]:
+    return [CompletionItem(word) for word in words if word.startswith(typed)]
+
+
+def _passes(typed: str) -> list[CompletionItem]:
+    """In a list, it is the last name that completes."""
+    from tirc.driver.graph_pipelines import PASSES, PIPELINES
+
+    earlier = typed[: typed.rfind(",") + 1]
+    return _starting(typed, (earlier + name for name in (*PASSES, *PIPELINES)))
+
+
+def _targets(typed: str) -> list[CompletionItem]:
+    from tirc.backend.llvm.target import NAMES
+
+    return _starting(typed, NAMES)
+
+
+def _intrinsics(typed: str) -> list[CompletionItem]:
+    from tirc.schedule.intrinsics.library import Library
+
+    return _starting(typed, Library([]).names)
