@@ -120,8 +120,9 @@ def _interruptible() -> Iterator[None]:
 
 @command(
     "tirc run softmax.tir --size rows=4",
-    "tirc run matmul.tir --inputs in.npz --save out.npz",
-    "tirc run offload.tir --lib npu.c --input X=x.npy --expect want.npz",
+    "tirc run blur.tir --interpret --save want.npz",
+    "tirc run blur.tir --inputs want.npz --expect want.npz",
+    "tirc run offload.tir --lib npu.py --trace-calls",
 )
 @click.argument("file")
 @click.option("--save", metavar="FILE.npz", help="Write every buffer by name, or a graph's out0, out1...")
@@ -190,7 +191,7 @@ def _summarise(ready: Ready, arrays: dict[str, Array], returned: object) -> None
         stdout.line(f"{ready.entry.name} returns {returned}")
 
 
-@command("tirc bench matmul.tir", "tirc bench softmax.tir --size rows=4096 --threads 1")
+@command("tirc bench softmax.tir --size rows=4096 --threads 1 --seconds 0.2")
 @click.argument("file")
 @click.option("--seconds", type=NON_NEGATIVE, default=1.0, help="How long to keep calling. Default: 1.")
 @compiles

@@ -15,8 +15,8 @@ from tirc.passes.tensorize import Tensorize
 
 
 @command(
-    "tirc tensorize conv.tir --intrin npu.tir --remarks",
-    "tirc tensorize conv.tir --use wmma --capacity shared=32K --emit-schedule",
+    "tirc tensorize tensorize/matmul_int8.tir --intrin tensorize/npu.tir",
+    "tirc tensorize tensorize/wmma_conv.tir --use wmma --emit-schedule",
 )
 @click.argument("file")
 @click.option(
@@ -47,7 +47,11 @@ def tensorize(
     job.emit(job.compilation.transform(job.parse(file), [Tensorize(names, block)]), output)
 
 
-@command("tirc intrinsics", "tirc intrinsics dot_16x4_vnni", "tirc intrinsics --test npu.tir --lib npu.c")
+@command(
+    "tirc intrinsics",
+    "tirc intrinsics dot_16x4_vnni",
+    "tirc intrinsics --test tensorize/npu.tir --lib tensorize/npu.py",
+)
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @intrin_option
 @click.option("--test", metavar="FILE", help="Run each implementation in this file against its description.")

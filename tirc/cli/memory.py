@@ -42,7 +42,7 @@ _options = combine(
 
 @command(
     "tirc storage-rewrite rolling.tir --diff --remarks",
-    "tirc storage-rewrite tile.tir --capacity shared=49152",
+    "tirc storage-rewrite padded_tile.tir -s padded_tile.sched",
 )
 @click.argument("file")
 @_options
@@ -55,9 +55,9 @@ def storage_rewrite(job: Job, /, **options: Any) -> None:
 
 
 @command(
-    "tirc plan-memory pipeline.tir --report table",
-    "tirc plan-memory pipeline.tir --capacity global.npu=65536 -o planned.tir",
-    "tirc plan-memory --lifetimes buffers.csv --capacity 1048576",
+    "tirc plan-memory residual.tir --report table",
+    "tirc plan-memory rolling.tir --capacity global.npu=1K -o planned.tir",
+    "tirc plan-memory --lifetimes lifetimes.csv --capacity 8192",
 )
 @click.argument("file", required=False)
 @click.option("--lifetimes", metavar="CSV", help="Pack this id,lower,upper,size table in place of a program.")

@@ -39,8 +39,8 @@ _options = combine(
 
 
 @command(
-    "tirc cache-read matmul.tir --block C --buffer A --scope l2 --at io --scope l1 --at ko",
-    "tirc cache-read matmul.tir --block C --buffer 1 --scope shared --capacity shared=48K",
+    "tirc cache-read staging.tir --block C --buffer A \\\n  --scope l2 --at io --scope l1 --at ko",
+    "tirc cache-read staging.tir --block C --buffer 1 --scope l1 --capacity l1=512",
 )
 @_options
 def cache_read(job: Job, /, **options: Any) -> None:
@@ -52,8 +52,8 @@ def cache_read(job: Job, /, **options: Any) -> None:
 
 
 @command(
-    "tirc cache-write matmul.tir --block C --buffer C --scope local --at jo",
-    "tirc cache-write matmul.tir --block C --buffer 0 --scope l1 --capacity l1=4K --diff",
+    "tirc cache-write staging.tir --block C --buffer C --scope local --at jo",
+    "tirc cache-write staging.tir --block C --buffer 0 --scope l1 --capacity l1=4K",
 )
 @_options
 def cache_write(job: Job, /, **options: Any) -> None:

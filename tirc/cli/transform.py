@@ -58,7 +58,7 @@ def opt(job: Job, file: str, specs: tuple[str, ...], output: str) -> None:
     job.emit(job.compilation.transform(job.parse(file), passes), output)
 
 
-@command("tirc check kernels/*.tir", "tirc check --remarks gather.tir")
+@command("tirc check *.tir tensorize", "tirc check errors --diagnostics json  # exits with 1")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @schedule_option
 @intrin_option
@@ -73,7 +73,7 @@ def check(
 ) -> bool:
     """Check names, types, bounds and loop kinds.
 
-    It prints nothing for a correct program.
+    It prints nothing for a correct program. A folder stands for the .tir files in it, at any depth.
     """
 
     def check_one(file: str) -> None:

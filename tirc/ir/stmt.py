@@ -60,6 +60,11 @@ class Printable:
 
         return to_text(self)
 
+    def _repr_html_(self) -> str:
+        from tirc.ir.html import to_html
+
+        return to_html(repr(self))
+
 
 class Stmt(Printable):
     span: Span | None

@@ -1,0 +1,12 @@
+- id: tirc-fmt
+  name: tirc fmt
+  description: Rewrite TensorIR files in canonical form.
+  entry: tirc fmt --in-place
+  language: python
+  files: \.tir$
+- id: tirc-check
+  name: tirc check
+  description: Check the names, types, bounds and loop kinds of TensorIR files.
+  entry: tirc check
+  language: python
+  files: \.tir$
