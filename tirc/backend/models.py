@@ -7,13 +7,14 @@ The back ends see the leaves of the arguments, as `signature` lists them, and gi
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from operator import index
 
 import numpy as np
 
 from tirc.analysis.graph.sizes import signature
 from tirc.backend.arguments import check_elements, scalar_value
-from tirc.backend.inputs import aligned_array
+from tirc.backend.constants import arrays_in_one_block
 from tirc.backend.numbers import Array, numpy_dtype
 from tirc.backend.sizes import Sizes, evaluate, shape_equations
 from tirc.errors import TircError, suggest
@@ -21,62 +22,80 @@ from tirc.ir import Buffer, Const, Expr, Var
 from tirc.ir.graph import Graph, Shape, Tensor, Type, Value, leaves
 from tirc.ir.graph_types import describe, parameter_types, shaped_like, type_of
 
-__all__ = ["Model", "as_leaves", "scalar_of", "signature"]
+__all__ = ["Model", "as_leaves", "constant_leaves", "scalar_of", "signature"]
 
 
 class Model:
-    """It may be called from several threads at once. `constants` are copied, and left out of the call."""
+    """It may be called from several threads at once. `constants` are left out of the call.
 
-    def __init__(self, graph: Graph, constants: Mapping[str, object] | None = None) -> None:
+    They are copied, unless the back end says that it does that itself.
+    """
+
+    def __init__(
+        self, graph: Graph, constants: Mapping[str, object] | None = None, *, copy: bool = True
+    ) -> None:
         self.graph = graph
         self.signature = signature(graph)
         self._type = type_of(graph.result)
-        constants = constants or {}
-        names = [param.name for param in graph.params]
-        for name in constants:
-            if name not in names:
-                hint = suggest(str(name), names) or f"its parameters are {', '.join(names) or 'none'}"
-                raise TircError(f"{graph.name} has no parameter {name}", graph.span, hint=hint)
-        #: The leaves of the arguments, and each parameter that the call gives with the place of its first.
+        fixed = constant_leaves(graph, constants or {})
+        self._open = [param for param in graph.params if param not in fixed]
+        #: The leaves of all the arguments, and the positions of those that each call gives.
         self._leaves: list[object] = []
-        self._open: list[tuple[int, Value]] = []
+        self.open_leaves: list[int] = []
         for param in graph.params:
-            if param.name in constants:
-                self._leaves += _flatten(param, param.type, constants[param.name])
-            else:
-                self._open.append((len(self._leaves), param))
-                self._leaves += [None] * len(leaves(param.type))
-        self._copy_constants()
-
-    def _copy_constants(self) -> None:
-        given = {at for start, param in self._open for at in range(start, start + len(leaves(param.type)))}
-        sizes = Sizes({})
-        for at, (param, value) in enumerate(zip(self.signature.params, self._leaves, strict=True)):
-            if isinstance(param, Buffer) and at not in given:
-                if not isinstance(value, np.ndarray | np.generic):
-                    message = f"the constant {param.name} must be a NumPy array, not a {type(value).__name__}"
-                    raise TircError(message, param.span)
-                sizes.solve(list(shape_equations(param, check_elements(param, np.asarray(value)))))
-                self._leaves[at] = copy = aligned_array(value.shape, param.dtype)
-                copy[...] = value
+            start, count = len(self._leaves), len(leaves(param.type))
+            self._leaves += map(_copied, fixed[param]) if copy and param in fixed else [None] * count
+            self.open_leaves += () if param in fixed else range(start, start + count)
 
     def __call__(self, *args: object) -> object:
         if len(args) != len(self._open):
-            names = ", ".join(param.name for _, param in self._open)
+            names = ", ".join(param.name for param in self._open)
             count = f"{len(self._open)} argument{'s' * (len(self._open) != 1)}"
             raise TircError(f"{self.graph.name}({names}) takes {count}, not {len(args)}", self.graph.span)
-        flat = self._leaves.copy()
-        for (start, param), arg in zip(self._open, args, strict=True):
+        flat: list[object] = []
+        for param, arg in zip(self._open, args, strict=True):
             if type(arg) is np.ndarray and type(param.type) is Tensor:
-                flat[start] = arg
+                flat.append(arg)
             else:
-                own = list(_flatten(param, param.type, arg))
-                flat[start : start + len(own)] = own
-        return shaped_like(self._type, self.run(flat))
+                flat += _flatten(param, param.type, arg)
+        return shaped_like(self._type, self._run_open(flat))
+
+    def _run_open(self, args: list[object]) -> list[object]:
+        flat = self._leaves.copy()
+        for at, arg in zip(self.open_leaves, args, strict=True):
+            flat[at] = arg
+        return self.run(flat)
 
     def run(self, args: Sequence[object]) -> list[object]:
-        """From the leaves of the arguments to those of the result."""
+        """From the leaves of all the arguments, the constants' own among them, to those of the result."""
         raise NotImplementedError
+
+
+def constant_leaves(graph: Graph, constants: Mapping[str, object]) -> dict[Value, list[object]]:
+    """The leaves of each parameter that `constants` names. They are checked, but not copied."""
+    names = dict.fromkeys(param.name for param in graph.params)
+    for name in constants:
+        if name not in names:
+            hint = suggest(str(name), names) or f"its parameters are {', '.join(names) or 'none'}"
+            raise TircError(f"{graph.name} has no parameter {name}", graph.span, hint=hint)
+    params = tuple(param for param in graph.params if param.name in constants)
+    found = {param: list(_flatten(param, param.type, constants[param.name])) for param in params}
+    sizes, flat = Sizes({}), [leaf for own in found.values() for leaf in own]
+    for param, leaf in zip(signature(replace(graph, params=params)).params, flat, strict=True):
+        if isinstance(param, Buffer):
+            if not isinstance(leaf, np.ndarray):
+                message = f"the constant {param.name} must be a NumPy array, not a {type(leaf).__name__}"
+                raise TircError(message, param.span)
+            sizes.solve(list(shape_equations(param, check_elements(param, leaf))))
+    return found
+
+
+def _copied(leaf: object) -> object:
+    if not isinstance(leaf, np.ndarray):
+        return leaf
+    (copy,) = arrays_in_one_block([(leaf.shape, leaf.dtype)])
+    copy[...] = leaf
+    return copy
 
 
 def _flatten(param: Value, type_: Type, arg: object) -> Iterator[object]:

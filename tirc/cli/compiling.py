@@ -19,7 +19,7 @@ from tirc.cli.values import CAPACITY
 from tirc.driver.compilation import Compilation
 from tirc.driver.files import explaining, write_text
 from tirc.driver.manager import Step
-from tirc.driver.options import Options
+from tirc.driver.options import Constants, Options
 from tirc.ir import Module
 
 
@@ -107,6 +107,20 @@ def _clear_dumps(folder: str) -> None:
                 os.unlink(os.path.join(folder, name))
 
 
+def _read_constants(context: click.Context, option: click.Parameter, file: str | None) -> Constants | None:
+    if file is None:
+        return None
+    from tirc.driver.constants import read_constants
+
+    return read_constants(file)
+
+
+constants_option = click.option(
+    "--constants",
+    metavar="FILE.npz",
+    callback=_read_constants,
+    help="A graph's weights, by parameter name. What depends only on them is computed once.",
+)
 func_option = click.option("--func", metavar="NAME", help="Take only this function and those that it calls.")
 schedule_option = click.option(
     "-s",
@@ -162,6 +176,7 @@ def compiles(function: Callable[..., Any]) -> Callable[..., Any]:
         intrin_option,
         click.option("--simulate", is_flag=True, help="Run intrinsics' descriptions, not their kernels."),
         func_option,
+        constants_option,
         click.option(
             "--strict-float", is_flag=True, help="Never reorder a reduction or fuse its multiply-adds."
         ),

@@ -78,17 +78,20 @@ def _launches(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _prepare(job: Job, launch: Launch, file: str, externs: Externs) -> Ready:
     from tirc.backend.inputs import random_arguments
-    from tirc.driver.arrays import load_array, load_arrays
+    from tirc.driver.arrays import load_array, load_arrays, load_constants
 
     module = job.parse(file)
     main = module.main(job.compilation.options.func)
     given: dict[str, Array | float] = {} if launch.inputs is None else dict(load_arrays(launch.inputs))
     given |= {name: load_array(value) if isinstance(value, str) else value for name, value in launch.named}
+    constants = load_constants(job.compilation.options.constants, given)
     if isinstance(main, PrimFunc):
         entry = main
     else:
+        from tirc.analysis.graph.folding import as_called
         from tirc.backend.models import as_leaves, signature
 
+        main, given = as_called(module, main), {**given, **constants}
         entry, given = signature(main), as_leaves(main, given)
     machine = Machine(launch.threads, launch.interpret)
     prepared = job.compilation.prepare(module, machine)
@@ -97,7 +100,7 @@ def _prepare(job: Job, launch: Launch, file: str, externs: Externs) -> Ready:
         click.get_current_context().exit()
     arguments = random_arguments(module, entry, given, dict(launch.sizes), launch.seed)
     with job.timed("(load)" if launch.interpret else "(generate code)"), _interruptible():
-        kernel = job.compilation.load(prepared, machine, externs)
+        kernel = job.compilation.load(prepared, machine, externs, constants)
     job.finish()
     if isinstance(main, PrimFunc):
         return Ready(module, entry, kernel, arguments)

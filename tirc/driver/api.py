@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from tirc import syntax
@@ -44,13 +44,17 @@ def lower(
     simulate: bool = False,
     func: str | None = None,
     opt: int = 1,
+    constants: Iterable[str] | None = None,
     target: str | None = None,
     strict_float: bool = False,
     unchecked: bool = False,
 ) -> Module:
-    """Checks a program and lowers it to flat loops, as `tirc lower` does."""
+    """Checks a program and lowers it to flat loops, as `tirc lower` does.
+
+    Of `constants`, only the names matter.
+    """
     options = Options(func, opt, strict_float, unchecked, target=target, simulate=simulate)
-    compilation = _start(options, schedule, intrin)
+    compilation = _start(options, schedule, intrin, constants)
     return compilation.lower(compilation.select(parse(source)))
 
 
@@ -91,16 +95,28 @@ def compile(
 
     if threads is not None and not (isinstance(threads, int) and threads >= 1):
         raise OptionError(f"threads cannot be {threads!r}", hint="give 1 or more, or None for every core")
+    if not isinstance(constants, Mapping | None):
+        hint = "give a dict from the names of parameters to arrays, such as dict(numpy.load(path))"
+        raise TircError(f"constants cannot be a {type(constants).__name__}", hint=hint)
     options = Options(func, opt, strict_float, unchecked, target=target, simulate=simulate)
-    compilation = _start(options, schedule, intrin)
+    compilation = _start(options, schedule, intrin, constants)
     machine = Machine(threads, interpret)
     prepared = compilation.prepare(compilation.select(parse(source)), machine)
     return compilation.load(prepared, machine, Externs(libs), constants)
 
 
-def _start(options: Options, schedule: Text | None, intrin: Text | Sequence[Text] | None) -> Compilation:
+def _start(
+    options: Options,
+    schedule: Text | None,
+    intrin: Text | Sequence[Text] | None,
+    constants: Iterable[str] | None = None,
+) -> Compilation:
     if options.opt not in (0, 1, 2):
         raise OptionError(f"opt cannot be {options.opt!r}", hint="give 0, 1 or 2")
+    if constants is not None:
+        from tirc.driver.constants import named
+
+        options = options._replace(constants=named(constants))
     files = intrin if isinstance(intrin, list | tuple) else [] if intrin is None else [intrin]
     options = options._replace(intrin=tuple(map(_read_intrinsics, files)))
     return Compilation(options._replace(schedule=None if schedule is None else _read_schedule(schedule)))

@@ -13,6 +13,7 @@ from numpy.lib import format as npy
 
 from tirc.backend.numbers import Array, numpy_dtype
 from tirc.driver.files import explaining, replacing
+from tirc.driver.options import Constants
 from tirc.errors import Diagnostic, Span, TircError, note, suggest
 from tirc.ir.dtype import dtype
 
@@ -25,8 +26,10 @@ def load_array(path: str) -> Array:
         return _read(file)
 
 
-def load_arrays(path: str) -> dict[str, Array]:
-    with _opened(path, ".npz", "numpy.savez(path, NAME=array)") as file, zipfile.ZipFile(file) as archive:
+def load_arrays(path: str, content: bytes | None = None) -> dict[str, Array]:
+    """`content` is that of the file, if it has been read."""
+    writer = "numpy.savez(path, NAME=array)"
+    with _opened(path, ".npz", writer, content) as file, zipfile.ZipFile(file) as archive:
         arrays = {}
         for name in archive.namelist():
             with archive.open(name) as member:
@@ -34,12 +37,25 @@ def load_arrays(path: str) -> dict[str, Array]:
         return arrays
 
 
+def load_constants(constants: Constants | None, inputs: Mapping[str, Array | float]) -> dict[str, Array]:
+    """The arrays of --constants. `inputs` may repeat them, but not contradict them."""
+    if constants is None or constants.path is None:
+        return {}
+    arrays = load_arrays(constants.path, constants.piped)
+    for name in arrays.keys() & inputs.keys():
+        if np.asarray(inputs[name], arrays[name].dtype).tobytes() != arrays[name].tobytes():
+            message = f"{name} has one value in {constants.path}, and another among the inputs"
+            raise TircError(message, hint="give it in one place only")
+    return arrays
+
+
 @contextmanager
-def _opened(path: str, kind: str, writer: str) -> Iterator[IO[bytes]]:
-    with explaining("read", path), open(path, "rb") as file:
-        content = BytesIO(file.read())  # so that a pipe will do
+def _opened(path: str, kind: str, writer: str, content: bytes | None = None) -> Iterator[IO[bytes]]:
+    if content is None:
+        with explaining("read", path), open(path, "rb") as file:
+            content = file.read()  # so that a pipe will do
     try:
-        yield content
+        yield BytesIO(content)
     except Exception as error:  # zipfile, its decompressors and NumPy each have their own
         reason = (
             "it holds pickled objects" if "allow_pickle" in str(error) else f"it is not a valid {kind} file"

@@ -6,21 +6,21 @@ The Python interface and every command go through here, so they cannot disagree.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tirc.analysis.effects import called_by
 from tirc.driver import pipelines
 from tirc.driver.manager import Observer, PassManager
 from tirc.driver.options import Machine, Options
-from tirc.errors import TircError
 from tirc.ir import Module, PrimFunc
 from tirc.passes.base import Context, Pass
 from tirc.passes.hardware import Hardware
 
 if TYPE_CHECKING:
+    from tirc.backend.llvm.graphs import ModelImage
+    from tirc.backend.llvm.loader import Image
     from tirc.backend.shim import Externs
 
 #: Takes arrays and scalars in parameter order, and writes the arrays in place; or gives a graph's result.
@@ -31,12 +31,18 @@ class Compilation:
     def __init__(self, options: Options, observers: Sequence[Observer] = ()) -> None:
         self.options = options
         self.context = Context(options.strict_float, intrin=options.intrin, simulate=options.simulate)
+        self.context.entry = options.func
+        self.context.constants = frozenset(options.constants.types if options.constants else ())
         self._manager = PassManager(self.context, observers)
         if options.target is not None:
             self.context.hardware = _hardware(options.target)
 
     def select(self, module: Module) -> Module:
         """The whole module; or, if the options name a function, that one and those that it calls."""
+        if self.context.constants and self.options.constants:
+            from tirc.driver.constants import check_constants
+
+            check_constants(module, module.main(self.options.func), self.options.constants)
         if self.options.func is None:
             return module
         return _reachable(module, module.main(self.options.func).name)
@@ -90,39 +96,37 @@ class Compilation:
         externs: Externs,
         constants: Mapping[str, object] | None = None,
     ) -> Kernel:
+        """`constants` are the arrays for those of the options."""
+        if not machine.interpret:
+            from tirc.driver.images import loaded
+
+            return loaded(self.image(prepared, machine, externs, constants or ()), constants)
         entry = prepared.main(self.options.func)
         module = _reachable(prepared, entry.name)
         if isinstance(entry, PrimFunc):
-            if constants:
-                hint = "pass them in each call"
-                raise TircError(f"{entry.name} is a kernel, so it takes no constants", entry.span, hint=hint)
-            return self._load_kernel(module, entry.name, machine, externs)
-        if machine.interpret:
-            from tirc.backend.interpreter.graphs import GraphInterpreter
-
-            return GraphInterpreter(module, entry, externs, constants)
-        from tirc.backend.llvm.graphs import NativeModel
-
-        return NativeModel(
-            module, entry, partial(self._load_kernel, machine=machine, externs=externs), constants
-        )
-
-    def _load_kernel(self, module: Module, name: str, machine: Machine, externs: Externs) -> Kernel:
-        if machine.interpret:
             from tirc.backend.interpreter import Interpreter
 
-            return Interpreter(module, name, externs)
-        from tirc.backend.llvm import Target, compile_native
+            return Interpreter(module, entry.name, externs)
+        from tirc.analysis.graph.folding import as_called
+        from tirc.backend.interpreter.graphs import GraphInterpreter
 
-        return compile_native(
-            module,
-            name,
-            target=Target.named(self.options.target or "host"),
-            threads=machine.threads or available_cores(),
-            externs=externs,
-            strict_float=self.options.strict_float,
-            opt=self.options.opt,
-        )
+        return GraphInterpreter(module, as_called(module, entry), externs, constants)
+
+    def image(
+        self, prepared: Module, machine: Machine, externs: Externs, constants: Collection[str] = ()
+    ) -> Image | ModelImage:
+        """Native code for what `prepare` gave, not yet linked."""
+        from tirc.backend.llvm import Target, jit, unit
+
+        entry = prepared.main(self.options.func)
+        module = _reachable(prepared, entry.name)
+        target, threads = Target.named(self.options.target or "host"), machine.threads or available_cores()
+        options = unit.Options(target, threads, self.options.strict_float, self.options.opt, externs)
+        if isinstance(entry, PrimFunc):
+            return jit.kernel_image(module, entry.name, options)
+        from tirc.backend.llvm.model_images import model_image
+
+        return model_image(module, entry, constants, options)
 
     def _scheduled(self, module: Module, then: Callable[[Module], Module]) -> Module:
         if self.options.intrin:
@@ -191,6 +195,10 @@ def available_cores() -> int:
 
 def _reachable(module: Module, entry: str) -> Module:
     reached, latest = set[str](), {entry}
+    if not isinstance(graph := module.by_name[entry], PrimFunc):
+        from tirc.analysis.graph.folding import folding_of
+
+        latest |= {folding.graph.name} if (folding := folding_of(module, graph)) else set()
     while latest:
         reached |= latest
         latest = called_by(module.by_name[name] for name in latest).keys() - reached

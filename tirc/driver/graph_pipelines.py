@@ -10,6 +10,7 @@ from tirc.passes.base import Pass
 from tirc.passes.graph.call_in_place import CallInPlace
 from tirc.passes.graph.check_graphs import CheckGraphs
 from tirc.passes.graph.explicit_outputs import ExplicitOutputs
+from tirc.passes.graph.fold_constants import FoldConstants
 from tirc.passes.graph.hoist_temporaries import HoistTemporaries
 from tirc.passes.graph.inline_calls import InlineCalls
 from tirc.passes.graph.merge_kernels import MergeKernels
@@ -27,11 +28,14 @@ def with_graphs(kernels: Sequence[Pass]) -> list[Pass]:
     """A pipeline that takes graphs as far as `kernels` takes kernels: checked, lowered, or planned."""
     if not any(isinstance(step, RemoveBlocks) for step in kernels):
         return [CheckGraphs(), *kernels]
-    explicit = [CheckGraphs(), RemoveDataflow(), InlineCalls(), RemovePurity(), ExplicitOutputs()]
+    whole = [CheckGraphs(), RemoveDataflow(), InlineCalls()]
+    explicit = [RemovePurity(), ExplicitOutputs()]
     share = next((step for step in kernels if isinstance(step, ShareStorage)), None)
     if share is None:
-        return [*explicit, *kernels]
+        return [*whole, *explicit, *kernels]
     return [
+        *whole,
+        FoldConstants(),
         *explicit,
         SplitStorage(),
         ViewReshapes(),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from tirc.errors import Source, TircError
@@ -9,6 +10,21 @@ from tirc.errors import Source, TircError
 
 class OptionError(TircError):
     """The request is wrong, whatever the program. The command line exits with 2."""
+
+
+class ArrayType(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+
+
+class Constants(NamedTuple):
+    """The parameters of a graph function that are the same in every call."""
+
+    #: By name. A type is known if the array is in a file.
+    types: Mapping[str, ArrayType | None]
+    path: str | None = None
+    #: The bytes of a file that cannot be read twice.
+    piped: bytes | None = None
 
 
 class Options(NamedTuple):
@@ -23,6 +39,7 @@ class Options(NamedTuple):
     #: Files of intrinsics, and whether their descriptions run in place of their implementations.
     intrin: tuple[Source, ...] = ()
     simulate: bool = False
+    constants: Constants | None = None
 
 
 class Machine(NamedTuple):

@@ -27,6 +27,9 @@ class Context:
     #: The user's files of intrinsics, and whether descriptions stand in for implementations.
     intrin: tuple[Source, ...] = ()
     simulate: bool = False
+    #: The entry function, if it is not the default one, and the names of its parameters that are constant.
+    entry: str | None = None
+    constants: frozenset[str] = frozenset()
     hardware: Hardware = field(default_factory=Hardware)
     #: The schedules that have been applied, by the user or by passes, in order.
     schedules: list[Schedule] = field(default_factory=list)

@@ -30,11 +30,9 @@ def compile_native(
     opt: int = 2,
 ) -> Callable[..., object]:
     """A function of arrays and scalars in parameter order. It writes in place, and gives the result."""
-    from tirc.backend.llvm import jit, pool
+    from tirc.backend.llvm import jit, loader
     from tirc.backend.llvm.unit import Options
     from tirc.backend.shim import Externs
 
-    workers = min(max(threads, 1), pool.MAX_THREADS)
-    return jit.load(
-        module, entry, Options(target or Target.host(), workers, strict_float, opt, externs or Externs())
-    )
+    options = Options(target or Target.host(), threads, strict_float, opt, externs or Externs())
+    return loader.load(jit.kernel_image(module, entry, options))

@@ -14,29 +14,18 @@ import ctypes
 from itertools import combinations
 from typing import Final
 
-import numpy as np
-
 from tirc.analysis.effects import written_params
-from tirc.backend.llvm.calls import constant_address
 from tirc.backend.llvm.emit import F32, F64, I32, I64, PTR, VOID, Function, Symbol, Type, Value, const
 from tirc.backend.llvm.expressions import Expressions
 from tirc.backend.llvm.layouts import Layout, bind_sizes
+from tirc.backend.llvm.loader import CALL, DTYPE, FALLBACK, FINISH, FUNCTION, OBJECT, OBJECTS, RUN
 from tirc.backend.llvm.operators import to_memory
 from tirc.backend.llvm.program import Program
 from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.work import exceeds
-from tirc.backend.numbers import numpy_dtype
 from tirc.ir import BOOL, FLOAT32, FLOAT64, INT64, Buffer, Var
 from tirc.ir import VOID as NOTHING
 from tirc.ir.rewrite import deep
-
-#: `int32 (frame)`: runs the kernel, and gives its status.
-RUN: Final = "tirc.run"
-#: `PyObject *(self, args, count)`, by the convention METH_FASTCALL.
-CALL: Final = "tirc.call"
-#: Globals for the loader to set: Python's `fallback(*args)`, and `finish(status, bits of the result)`.
-FALLBACK: Final = "tirc.fallback"
-FINISH: Final = "tirc.finish"
 
 #: With less work than this, letting go of the interpreter's lock costs more than it gives.
 _WORTH_UNLOCKING: Final = 20_000
@@ -48,17 +37,31 @@ _TYPE: Final = _HEADER - ctypes.sizeof(ctypes.c_void_p)
 _DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(_HEADER, _HEADER + 56, 8)
 _C_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
 
+_FUNCTIONS: Final = (
+    "PyEval_RestoreThread",
+    "PyEval_SaveThread",
+    "PyFloat_AsDouble",
+    "PyLong_AsLongLongAndOverflow",
+    "PyObject_CallFunction",
+    "PyObject_Vectorcall",
+    "Py_IncRef",
+)
+_FIXED_IMPORTS: Final = (*(FUNCTION + it for it in _FUNCTIONS), *(OBJECT + it for it in OBJECTS))
 
-def _object(thing: object) -> Value:
-    """The address of an object that lives as long as the process."""
-    return Value(PTR, constant_address(id(thing)))
+
+def _imported(fn: Function, symbol: str) -> Value:
+    """The address that the loader gives a symbol. A function's declaration serves for data too."""
+    return Value(PTR, fn.module.declare(symbol, VOID, []).text)
+
+
+def _object(fn: Function, name: str) -> Value:
+    return _imported(fn, OBJECT + name)
 
 
 def _python(fn: Function, name: str, result: Type, *args: Value, fixed: int | None = None) -> Value:
     """Calls a function of Python's C interface. A variadic one has `fixed` parameters before the dots."""
-    address = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
     types = [arg.type for arg in args[:fixed]]
-    return fn.call(Symbol(constant_address(address), result, types, variadic=fixed is not None), *args)
+    return fn.call(fn.module.declare(FUNCTION + name, result, types, variadic=fixed is not None), *args)
 
 
 def _field(thing: Value, offset: int, type: Type) -> Value:
@@ -101,11 +104,11 @@ class _Checker(Expressions):
 
     def _array(self, buffer: Buffer, array: Value, written: bool) -> tuple[Layout, tuple[Value, Value]]:
         """Its layout, and the addresses of its first byte and its end."""
-        self._require(_field(array, _TYPE, PTR).eq(_object(np.ndarray)))
+        self._require(_field(array, _TYPE, PTR).eq(_object(self.fn, "ndarray")))
         strided = bool(buffer.strides) and buffer.dtype.lanes == 1
         flags = _ALIGNED | _C_CONTIGUOUS * (not strided) | _WRITEABLE * written
         self._require(
-            _field(array, _DTYPE, PTR).eq(_object(numpy_dtype(buffer.dtype)))
+            _field(array, _DTYPE, PTR).eq(_imported(self.fn, DTYPE + buffer.dtype.name))
             & _field(array, _RANK, I32).eq(len(buffer.shape) + (buffer.dtype.lanes > 1))
             & (_field(array, _FLAGS, I32) & flags).eq(flags)
         )
@@ -128,9 +131,9 @@ class _Checker(Expressions):
     def _scalar(self, var: Var, number: Value) -> Value:
         fn, dtype = self.fn, var.dtype
         if dtype.is_bool:
-            self._require(number.eq(_object(True)) | number.eq(_object(False)))
-            return number.eq(_object(True))
-        self._require(_field(number, _TYPE, PTR).eq(_object(float if dtype.is_float else int)))
+            self._require(number.eq(_object(fn, "True")) | number.eq(_object(fn, "False")))
+            return number.eq(_object(fn, "True"))
+        self._require(_field(number, _TYPE, PTR).eq(_object(fn, "float" if dtype.is_float else "int")))
         if dtype.is_float:
             return _python(fn, "PyFloat_AsDouble", F64, number).cast(
                 "fptrunc", F32 if dtype is FLOAT32 else F64
@@ -160,7 +163,8 @@ def _define_run(program: Program) -> Symbol:
 
 
 @deep
-def define_stub(program: Program) -> None:
+def define_stub(program: Program) -> list[str]:
+    """Gives the symbols that the loader must provide."""
     module, func, null = program.unit.module, program.func, const(PTR, 0)
     run = _define_run(program)
     fallback, finish = (module.variable(name, null, "dso_local") for name in (FALLBACK, FINISH))
@@ -183,8 +187,10 @@ def define_stub(program: Program) -> None:
             (status,) = fn.if_else(fn.load(I64, frame).ne(0), run_unlocked, lambda: [fn.call(run, frame)])
             if func.returns is NOTHING:
                 with fn.if_(status.eq(0)):
-                    _python(fn, "Py_IncRef", VOID, _object(None))
-                    fn.ret(_object(None))
+                    _python(fn, "Py_IncRef", VOID, _object(fn, "None"))
+                    fn.ret(_object(fn, "None"))
             outcome = module.string("iK"), status, fn.load(I64, frame)
             fn.ret(_python(fn, "PyObject_CallFunction", PTR, fn.load(PTR, finish), *outcome, fixed=2))
     fn.ret(_python(fn, "PyObject_Vectorcall", PTR, fn.load(PTR, fallback), args, count, null))
+    types = {DTYPE + buffer.dtype.name: None for buffer in func.buffers}
+    return [it for it in (*types, *_FIXED_IMPORTS) if it in module]

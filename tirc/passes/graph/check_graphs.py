@@ -15,6 +15,7 @@ from bisect import bisect_left, insort
 from dataclasses import dataclass
 
 from tirc.analysis.graph.calls import Passing, fresh_outputs, pair_up
+from tirc.analysis.graph.folding import folding_of
 from tirc.analysis.graph.lifetimes import Lifetimes
 from tirc.analysis.graph.memory import Memory, Root, Touch
 from tirc.analysis.graph.sizes import GraphSizes, demands
@@ -37,6 +38,8 @@ class CheckGraphs(GraphPass):
     name = "check-graphs"
 
     def run_module(self, module: Module, context: Context) -> Module:
+        for graph in module.graphs:
+            folding_of(module, graph)
         for graph in inlined(module).graphs:
             _Checker(module, graph).check()
         return module
