@@ -31,6 +31,7 @@ COMMANDS = {
     "diff": "text",
     "run": "execute",
     "bench": "execute",
+    "build": "build",
     "test": "golden",
     "examples": "examples",
     "completion": "completion",

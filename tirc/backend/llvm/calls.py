@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from itertools import combinations
 
+from tirc.backend.llvm.arena import REGION
 from tirc.backend.llvm.dot import DOT, dot
 from tirc.backend.llvm.emit import F16, I8, I32, I64, PTR, Symbol, Type, Value, const
 from tirc.backend.llvm.expressions import Expressions
-from tirc.backend.llvm.layouts import Layout, bind_sizes
+from tirc.backend.llvm.layouts import Layout, bind_sizes, stated_sizes, surely_fits, whole_buffers
 from tirc.backend.llvm.operators import any_lane, from_memory, memory_type, resize, to_memory
 from tirc.backend.llvm.unit import Overlaps
 from tirc.backend.shim import Site
+from tirc.backend.shim.pointers import origin
 from tirc.ir import HANDLE, VOID, AccessPtr, Buffer, Call, Callee, Data, DType, Expr, PrimFunc, Var
+from tirc.ir.rewrite import substitute
 
 
 def signature(func: PrimFunc) -> list[Type]:
@@ -49,13 +52,11 @@ class Calls(Expressions):
         fn, func = self.fn, self.unit.source.entry(call.name)
         given = dict(zip(func.params, zip(call.args, args, strict=True), strict=True))
         scalars = {param: value for param, (_, value) in given.items() if isinstance(param, Var)}
-        whole = {
-            param: arg.buffer
-            for param, (arg, _) in given.items()
-            if isinstance(param, Buffer) and isinstance(arg, Data) and arg.whole
-        }
+        whole = whole_buffers(func, call.args)
         binding = bind_sizes(self, func, scalars, {param: self._layout(b) for param, b in whole.items()})
-        self.refuse_if(binding.refused, f"the arguments do not fit the parameters of {func.name}", call.span)
+        if not surely_fits(self.facts, func, call.args):
+            message = f"the arguments do not fit the parameters of {func.name}"
+            self.refuse_if(binding.refused, message, call.span)
 
         passed = {param: to_memory(value) for param, (_, value) in given.items()}
         for param in func.buffers:
@@ -69,7 +70,12 @@ class Calls(Expressions):
         places = [] if func.returns is VOID else [fn.alloca(type)]
         for place in places:
             fn.store(const(type, 0), place)
-        status = fn.call(callee, self.worker, *passed.values(), *binding.sizes, *places)
+        context = self.worker
+        if self.arena:
+            context, need = fn.alloca(REGION), self.unit.needs.get(callee)
+            need = need and need._replace(bytes=substitute(need.bytes, stated_sizes(func, call.args)))
+            self.arena.lend(context, need, 1, call.span)
+        status = fn.call(callee, context, *passed.values(), *binding.sizes, *places)
         self.leave_if(status.ne(0), status)
         return from_memory(fn.load(type, places[0]), func.returns) if places else status
 
@@ -92,6 +98,7 @@ class Calls(Expressions):
     def _extern(self, call: Call, args: list[Value]) -> Value:
         externs = self.unit.options.externs
         if externs is None:
+            self.unit.undefined.append((call, [origin(arg, self.pointers) for arg in call.args]))
             return self._through_c(call, args, None)
         site = externs.bind(call, self.pointers)
         self.unit.sites.append(site)
@@ -119,7 +126,9 @@ class Calls(Expressions):
     def _to_c(self, value: Value, dtype: DType) -> Value:
         if _is_half(dtype):  # both kinds travel in the low bits of a float register
             return self.fn.bitcast(value, F16)
-        return resize(value, I32, dtype.kind == "int") if value.type.bits < 32 else value
+        value = resize(value, I32, dtype.kind == "int") if value.type.bits < 32 else value
+        # RISC-V extends the sign of any 32-bit integer, even an unsigned one.
+        return resize(value, I64, True) if value.type is I32 and self.target.is_riscv else value
 
     def _through_shim(self, call: Call, args: list[Value], site: Site) -> Value:
         fn, fields = self.fn, []
@@ -127,8 +136,7 @@ class Calls(Expressions):
             fields.append(to_memory(value))
             if arg.dtype is HANDLE:
                 storage = self.storage(arg)
-                while isinstance(arg, Var) and arg in self.pointers:
-                    arg = self.pointers[arg]
+                arg = origin(arg, self.pointers)
                 extent = self.index(arg.extent) * arg.element.bytes if isinstance(arg, AccessPtr) else None
                 fields += extent or const(I64, 0), *(storage.limits if storage else [const(PTR, 0)] * 2)
         frame = fn.alloca(I64, site.slots)

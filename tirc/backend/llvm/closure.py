@@ -13,9 +13,9 @@ from tirc.ir.walk import subexprs
 
 
 class Closure:
-    """Every variable of `frame`, those of `buffers` that it knows, and one `extra` value, on its stack."""
+    """Every variable of `frame`, those of `buffers` that it knows, and `extra` values, on its stack."""
 
-    def __init__(self, frame: Frame, buffers: Iterable[Buffer], extra: Value) -> None:
+    def __init__(self, frame: Frame, buffers: Iterable[Buffer], *extra: Value) -> None:
         pointed_at = (
             node.buffer for node in subexprs(*frame.pointers.values()) if isinstance(node, BufferUse)
         )
@@ -23,14 +23,14 @@ class Closure:
         self._memories = {b: frame.memories[b] for b in (*buffers, *pointed_at) if b in frame.memories}
         self._extra = extra
         addresses = (value for m in self._memories.values() for value in (m.data, m.first, *m.limits))
-        self._fields = list(dict.fromkeys((*frame.values.values(), *addresses, extra)))
+        self._fields = list(dict.fromkeys((*frame.values.values(), *addresses, *extra)))
         self._type = struct_type(*(field.type for field in self._fields))
         self.address: Final = frame.fn.alloca(self._type)
         for position, field in enumerate(self._fields):
             frame.fn.store(field, frame.fn.gep(self._type, self.address, 0, position))
 
-    def open(self, frame: Frame, address: Value) -> Value:
-        """Brings it all into the scope of `frame`, and gives the extra value."""
+    def open(self, frame: Frame, address: Value) -> list[Value]:
+        """Brings it all into the scope of `frame`, and gives the extra values."""
         fn = frame.fn
         copies = {
             field: fn.load(field.type, fn.gep(self._type, address, 0, position))
@@ -43,4 +43,4 @@ class Closure:
             limits = copies[memory.limits[0]], copies[memory.limits[1]]
             data, first = copies[memory.data], copies[memory.first]
             frame.memories[buffer] = replace(memory, data=data, first=first, limits=limits, on_stack=False)
-        return copies[self._extra]
+        return [copies[value] for value in self._extra]

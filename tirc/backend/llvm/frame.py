@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, Final
 
 from tirc.arith import Facts
+from tirc.backend.llvm.arena import Arena
 from tirc.backend.llvm.emit import I1, I8, I64, VOID, Function, Value, const
 from tirc.backend.llvm.memory import SLACK, Memory
 from tirc.backend.llvm.operators import memory_type, resize
@@ -40,6 +41,8 @@ class Frame:
         self.worker: Final = worker
         self.storages: Final = storages
         self.facts = Facts()
+        #: Where temporaries lie, if not on the heap.
+        self.arena: Arena | None = None
         #: What each variable is as a value (False), and as an index if it is exact (True).
         self.values: Final[dict[tuple[Var, bool], Value]] = {}
         self.memories: Final[dict[Buffer, Memory]] = {}
@@ -101,8 +104,11 @@ class Frame:
         facts, slots = self.facts, self._slots_in_use
         tables: list[dict[Any, Any]] = [self.values, self.memories, self.pointers]
         sizes = [len(table) for table in tables]
+        top = self.arena and self.arena.top
         yield
         self.facts, self._slots_in_use = facts, slots
+        if self.arena and top:
+            self.arena.top = top
         for table, size in zip(tables, sizes, strict=True):
             while len(table) > size:
                 table.popitem()
@@ -125,12 +131,15 @@ class Frame:
         if isinstance(size, int) and fits and align <= _STACK_EACH and not lasts:
             data = self._on_stack(buffer, size, align)
             return Memory(data, data, (data, fn.gep(I8, data, size)), self.unit.new_tag(), size, True, True)
-        slot, tag = self._new_slot() if lasts else self._free_slot()
-        no_room = f"there is not enough memory for {buffer.name}"
         size = fn.const(I64, min(size, _MAX_BYTES)) if isinstance(size, int) else size
-        self.refuse_if(fn.compare("uge", size, _MAX_BYTES), no_room, buffer.span)
-        data, failed = slot.reserve(size, align)
-        self.refuse_if(failed, no_room, buffer.span)
+        if self.arena:
+            data, tag = self.arena.take(buffer, size, align, keep=lasts), self.unit.new_tag()
+        else:
+            slot, tag = self._new_slot() if lasts else self._free_slot()
+            no_room = f"there is not enough memory for {buffer.name}"
+            self.refuse_if(fn.compare("uge", size, _MAX_BYTES), no_room, buffer.span)
+            data, failed = slot.reserve(size, align)
+            self.refuse_if(failed, no_room, buffer.span)
         return Memory(data, data, (data, fn.gep(I8, data, size)), tag, known, padded=True)
 
     def _new_slot(self) -> tuple[Slot, str]:

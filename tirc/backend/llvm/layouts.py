@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,8 +16,8 @@ from tirc.backend.llvm.emit import F64, I1, I64, Value
 from tirc.backend.llvm.expressions import Expressions, row_major
 from tirc.backend.llvm.operators import divide
 from tirc.backend.llvm.storages import constant_size
-from tirc.ir import FLOAT64, INT64, Binary, Buffer, Cast, Expr, PrimFunc, Var
-from tirc.ir.build import binary, cast
+from tirc.ir import FLOAT64, INT64, Binary, Buffer, Cast, Const, Data, Expr, PrimFunc, Var
+from tirc.ir.build import binary, cast, widen
 from tirc.ir.rewrite import substitute
 from tirc.ir.walk import variables
 
@@ -61,6 +61,55 @@ def _estimate(frame: Expressions, index: Expr) -> Value:
         case Cast(value) if index.exact:
             return _estimate(frame, value)
     return frame.index(index).cast("sitofp", F64)
+
+
+def stated_sizes(func: PrimFunc, args: Sequence[Expr]) -> dict[Var, Expr]:
+    """The scalars and sizes of `func` in its caller's terms, as far as the arguments of a call state them."""
+    values = {param: arg for param, arg in zip(func.params, args, strict=True) if isinstance(param, Var)}
+    dimensions = [it for pair in whole_buffers(func, args).items() for it in _dimensions(*pair)]
+    for declared, actual in sorted(dimensions, key=lambda pair: len(variables(pair[0]))):
+        match [var for var in variables(declared) if var not in values]:
+            case [var] if declared is var:
+                values[var] = cast(actual, var.dtype)
+            case [var] if (slope := Facts().index(declared).slope(var)) is not None and slope.value:
+                at_zero = substitute(declared, {**values, var: Const(0, var.dtype)})
+                rise = binary("-", widen(actual), widen(at_zero))
+                values[var] = cast(binary("//", rise, slope.value), var.dtype)
+    return values
+
+
+def whole_buffers(func: PrimFunc, args: Sequence[Expr]) -> dict[Buffer, Buffer]:
+    """The parameters that are given a buffer, not just a pointer."""
+    return {
+        param: arg.buffer
+        for param, arg in zip(func.params, args, strict=True)
+        if isinstance(param, Buffer) and isinstance(arg, Data) and arg.whole
+    }
+
+
+def _dimensions(param: Buffer, given: Buffer) -> list[tuple[Expr, Expr]]:
+    return list(zip(param.shape, given.shape, strict=False))
+
+
+def surely_fits(facts: Facts, func: PrimFunc, args: Sequence[Expr]) -> bool:
+    """Whether `bind_sizes` can be seen to refuse nothing in this call."""
+    values, promised = stated_sizes(func, args), entry_facts(func)
+    for var in (it for it in (*func.params, *func.sizes) if isinstance(it, Var) and it.dtype.is_index):
+        if var not in values or not values[var].exact or var.dtype.lanes > 1:
+            return False
+        (low, high), (least, most) = facts.bounds(facts.index(values[var])), promised.interval(var)
+        if low < least or high > most:
+            return False
+    return all(
+        len(param.layout) == len(param.shape) == len(given.shape) == len(given.layout)
+        and all(
+            declared.exact
+            and actual.exact
+            and facts.index(substitute(declared, values)) == facts.index(actual)
+            for declared, actual in _dimensions(param, given)
+        )
+        for param, given in whole_buffers(func, args).items()
+    )
 
 
 def bind_sizes(

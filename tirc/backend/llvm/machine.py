@@ -12,6 +12,7 @@ from tirc.backend.llvm.emit import Module
 from tirc.backend.llvm.target import Target
 
 _LOCK: Final = threading.Lock()  # a target machine serves one compilation at a time
+_RISCV_ABI: Final = "lp64d"
 
 
 @cache
@@ -19,12 +20,18 @@ def _machine(target: Target, optimize: bool) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu="x86-64" if target.is_x86 else "generic",  # so that only the listed features are used
+        cpu=_baseline(target),
         features=feature_string(target),
         opt=2 if optimize else 1,
         reloc="pic",
         codemodel="small",
+        abiname=_RISCV_ABI if target.is_riscv else "",
     )
+
+
+def _baseline(target: Target) -> str:
+    """A processor that adds nothing to the listed features."""
+    return {"x86_64": "x86-64", "riscv64": "generic-rv64"}.get(target.architecture, "generic")
 
 
 def feature_string(target: Target) -> str:
@@ -32,17 +39,31 @@ def feature_string(target: Target) -> str:
 
 
 def new_module(target: Target) -> Module:
-    bits = target.vector_bits
-    attributes = (
-        f'nounwind "tune-cpu"="{target.cpu}" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+    """It names its target in full, so that LLVM's own tools compile its text to the same code."""
+    attributes = {
+        "target-cpu": _baseline(target),
+        "target-features": feature_string(target),
+        "tune-cpu": target.cpu,
+        "prefer-vector-width": target.vector_bits,
+        "min-legal-vector-width": target.vector_bits,
+    }
+    listed = " ".join(f'"{key}"="{value}"' for key, value in attributes.items())
+    header = (
+        'source_filename = "tirc"',
+        f'target triple = "{target.triple}"',
+        f'target datalayout = "{_machine(target, True).target_data}"',
+        f"attributes #0 = {{ nounwind {listed} }}",
     )
-    header = f'target triple = "{target.triple}"\ntarget datalayout = "{_machine(target, True).target_data}"'
-    return Module(attributes, header)
+    module = Module("#0", "\n".join(header))
+    if target.is_riscv:
+        abi = module.metadata(f'i32 1, !"target-abi", !"{_RISCV_ABI}"')
+        module.add(f"!llvm.module.flags = !{{{abi}}}")
+    return module
 
 
-def optimized(text: str, target: Target, opt: int) -> Any:
-    """The parsed module. At `opt` 0 no loop is vectorized or unrolled."""
-    module = llvm.parse_assembly(text, llvm.create_context())
+def optimized(text: str, target: Target, opt: int, context: Any = None) -> Any:
+    """The parsed module. At `opt` 0 no loop is vectorized or unrolled. Modules to link share a `context`."""
+    module = llvm.parse_assembly(text, context or llvm.create_context())
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2 if opt else 1)
     tuning.loop_vectorization = tuning.loop_interleaving = tuning.loop_unrolling = opt > 0
@@ -53,13 +74,19 @@ def optimized(text: str, target: Target, opt: int) -> Any:
     return module
 
 
-def object_code(text: str, target: Target, opt: int) -> bytes:
-    module = optimized(text, target, opt)
+def emit_object(module: Any, target: Target, opt: int) -> bytes:
     with _LOCK:
         return bytes(_machine(target, opt > 0).emit_object(module))
 
 
-def assembly(text: str, target: Target, opt: int) -> str:
-    module = optimized(text, target, opt)
+def emit_assembly(module: Any, target: Target, opt: int) -> str:
     with _LOCK:
         return str(_machine(target, opt > 0).emit_assembly(module))
+
+
+def object_code(text: str, target: Target, opt: int) -> bytes:
+    return emit_object(optimized(text, target, opt), target, opt)
+
+
+def assembly(text: str, target: Target, opt: int) -> str:
+    return emit_assembly(optimized(text, target, opt), target, opt)

@@ -110,16 +110,17 @@ def _threads_of(share: Value) -> Value:
 
 
 class _Emitter:
-    def __init__(self, triple: str) -> None:
-        self.triple = triple
-        self.module = Module(header=f'target triple = "{triple}"')
+    """A pool that is `linked` into a library is private to it, and starts no more threads than cores."""
+
+    def __init__(self, module: Module, triple: str, *, linked: bool) -> None:
+        self.module, self.triple, self.linked = module, triple, linked
         self.state = self.module.variable("tirc.pool", const(array_type(I8, _STATE_BYTES), 0), align=128)
         self.wake = self.module.helper("tirc.pool.wake", VOID, [PTR], self._wake)
         self.drain = self.module.helper("tirc.pool.drain", VOID, [I64, I64], self._drain)
         self.worker = self.module.helper("tirc.pool.worker", PTR, [PTR], self._worker)
         self.grow = self.module.helper("tirc.pool.grow", VOID, [I64], self._grow)
         self.forget = self.module.helper("tirc.pool.forget", VOID, [], self._forget)
-        self._parallel_for(self.module.define(PARALLEL_FOR, *_SIGNATURE))
+        self._parallel_for(self.module.define(PARALLEL_FOR, *_SIGNATURE, "internal" if linked else ""))
 
     def field(self, fn: Function, field: _Pool) -> Value:
         return _at(fn, self.state, field)
@@ -262,11 +263,22 @@ class _Emitter:
         """Two first calls at once may both register, which does no harm."""
         watching, null = _at(fn, self.module.variable("tirc.pool.watching", const(I64, 0)), 0), const(PTR, 0)
         with fn.if_(_read(watching, "acquire").eq(0), likely=False):
-            if "linux-gnu" in self.triple:  # glibc has pthread_atfork only in a static library
+            if "linux-gnu" in self.triple and not self.linked:  # only a linker finds glibc's pthread_atfork
                 _libc(fn, "__register_atfork", null, null, self.forget, null)
             else:
                 _libc(fn, "pthread_atfork", null, null, self.forget)
             _write(watching, 1, "release")
+
+    def cores(self, fn: Function) -> Value:
+        """How many the first caller may run on."""
+        known = _at(fn, self.module.variable("tirc.pool.cores", const(I64, 0)), 0)
+        with fn.if_(_read(known).eq(0), likely=False):
+            mask, bits = fn.alloca(I8, _OPAQUE_BYTES, align=16), I64.with_lanes(_OPAQUE_BYTES // 8)
+            failed = _libc(fn, "sched_getaffinity", const(I32, 0), const(I64, _OPAQUE_BYTES), mask).ne(0)
+            counts = fn.intrinsic("ctpop", bits, fn.load(bits, mask, 16))
+            total = fn.intrinsic("vector.reduce.add", I64, counts, overloads=[bits])
+            _write(known, fn.select(failed, MAX_THREADS, total))
+        return _read(known)
 
     def publish(self, fn: Function, threads: Value) -> None:
         task, closure, count, _ = fn.params
@@ -295,6 +307,8 @@ class _Emitter:
         with fn.if_(count <= 0):
             fn.ret(0)
         wanted = asked.cast("sext", I64).min(MAX_THREADS).min(count)
+        if self.linked and "linux" in self.triple:
+            wanted = wanted.min(self.cores(fn))
         run_alone_if(wanted <= 1)
         self.watch_for_forks(fn)
         busy, started, pending, failed_at = (
@@ -323,9 +337,17 @@ def declare(module: Module) -> Symbol:
     return module.declare(PARALLEL_FOR, *_SIGNATURE)
 
 
+def include(module: Module, triple: str) -> Symbol:
+    """As `declare`, but gives the module a pool of its own."""
+    if PARALLEL_FOR not in module:
+        _Emitter(module, triple, linked=True)
+    return declare(module)
+
+
 def source(triple: str | None = None) -> str:
     """The IR of the pool, for this machine unless `triple` names another."""
-    return str(_Emitter(triple or llvm.get_process_triple()).module)
+    triple = triple or llvm.get_process_triple()
+    return str(_Emitter(Module(header=f'target triple = "{triple}"'), triple, linked=False).module)
 
 
 @cache

@@ -11,7 +11,7 @@ from tirc.analysis.claims import ends_early
 from tirc.analysis.reduction import Update, needs_licence, plain_update
 from tirc.analysis.scope import entry_facts
 from tirc.analysis.timeline import Timeline
-from tirc.backend.llvm import pool
+from tirc.backend.llvm.arena import REGION, Arena
 from tirc.backend.llvm.calls import Calls, signature
 from tirc.backend.llvm.closure import Closure
 from tirc.backend.llvm.emit import I1, I8, I32, I64, PTR, Block, Function, Symbol, Value
@@ -91,9 +91,10 @@ class Statements(Calls):
     def function(self, func: PrimFunc, overlaps: Overlaps) -> Symbol:
         return define_function(self.unit, func, overlaps, is_called=True)
 
-    def run(self, func: PrimFunc, overlaps: Overlaps, arguments: list[Value]) -> None:
+    def run(self, func: PrimFunc, overlaps: Overlaps, arguments: list[Value], region: Value | None) -> None:
         """Fills in the whole function."""
         self.facts = entry_facts(func)
+        self.arena = region and Arena(self, region, self.worker, self.facts)
         names = (*func.params, *func.sizes)
         given = dict(zip(names, arguments, strict=False))
         self._result = None if func.returns is VOID else arguments[len(names)]
@@ -117,6 +118,11 @@ class Statements(Calls):
             message = f"{func.name} ends without returning a value of {func.returns}"
             self.refuse_if(self.fn.const(I1, 1), message, func.span)
         self.finish()
+
+    def finish(self) -> None:
+        if self.arena:
+            self.unit.needs[self.fn.symbol] = self.arena.need
+        super().finish()
 
     def body(self, body: Body) -> None:
         with self.scope():
@@ -318,12 +324,15 @@ class Statements(Calls):
         first, total = self._range(loop)
         for inner in nest[1:]:
             total *= self._range(inner)[1]
-        closure = Closure(self, buffers_used(loop.body), first)
+        regions = [fn.alloca(REGION)] if self.arena else []
+        closure = Closure(self, buffers_used(loop.body), first, *regions)
         task, captured = self._task(nest, closure), closure.address
         threads = self.unit.options.threads
+        if self.arena:
+            self.arena.lend(regions[0], self.unit.needs[task], threads, loop.span)
         (status,) = fn.if_else(
             exceeds(self, (loop,), _WORTH_THREADS),
-            lambda: [fn.call(pool.declare(fn.module), task, captured, total, threads)],
+            lambda: [fn.call(self.unit.parallel_for(), task, captured, total, threads)],
             lambda: [fn.call(task, captured, 0, total, self.worker)],
         )
         self.leave_if(status.ne(0), status)
@@ -334,7 +343,8 @@ class Statements(Calls):
         )
         captured, begin, end, worker = fn.params
         task = Statements(self.unit, fn, worker, self.storages, in_task=True)
-        first = closure.open(task, captured)
+        first, *regions = closure.open(task, captured)
+        task.arena = self.arena and Arena(task, regions[0], worker, self.arena.entry)
         inner_ranges = [task._range(loop) for loop in nest[1:]]
         with fn.loop(clamp(begin, 0, 2**63 - 1), end) as flat, task._looping() as loop:
             indices = []
@@ -351,16 +361,22 @@ class Statements(Calls):
 
 
 def define_function(unit: Unit, func: PrimFunc, overlaps: Overlaps, *, is_called: bool = False) -> Symbol:
-    """`i64 (i32 worker, arguments...)`, with the arguments that `signature` lists."""
+    """`i64 (i32 worker, arguments...)`, with the arguments that `signature` lists.
+
+    Standalone code takes the address of its region of the arena, in place of the worker.
+    """
     has_loops = any(isinstance(stmt, For | While) for stmt in statements(func.body))
     # Tags hold for one call, so code with tags must not be inlined next to another call's.
     overlaps = overlaps if has_loops else (None,) * len(overlaps)
     if (func, overlaps) not in unit.functions:
         name, attributes = unit.unique(func.name), "noinline" if has_loops else ""
-        fn = unit.module.define(name, I64, [I32, *signature(func)], "internal", attributes)
+        context = PTR if unit.options.standalone else I32
+        fn = unit.module.define(name, I64, [context, *signature(func)], "internal", attributes)
+        first, *arguments = fn.params
+        worker, region = (fn.const(I32, 0), first) if context is PTR else (first, None)
         unit.functions[func, overlaps] = fn.symbol
         prepared = prepare(func, overlaps, unit.options)
         kept = Timeline(prepared, unit.timeline).kept
         storages = Storages(prepared, overlaps, {it for it, at in kept.items() if is_called or at.path})
-        Statements(unit, fn, fn.params[0], storages).run(prepared, overlaps, fn.params[1:])
+        Statements(unit, fn, worker, storages).run(prepared, overlaps, arguments, region)
     return unit.functions[func, overlaps]

@@ -34,22 +34,54 @@ _V4: Final = _V3 | {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"}
 _VNNI: Final = _V4 | {"avx512vnni"}
 _VBMI: Final = _VNNI | {"avx512vbmi", "avx512vbmi2", "avx512vpopcntdq"}
 
-_X86: Final = {
-    name: features
-    for features, names in (
-        (_V1, "x86-64 core2"),
-        (_V2, "x86-64-v2 nehalem westmere silvermont goldmont tremont"),
-        (_AVX, "sandybridge ivybridge"),
-        (_V3, "x86-64-v3 haswell broadwell skylake znver1 znver2 znver3"),
-        (_V3 | {"avxvnni"}, "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest"),
-        (_V4, "x86-64-v4 skylake-avx512"),
-        (_VNNI, "cascadelake cooperlake"),
-        (_VBMI, "icelake-client icelake-server tigerlake rocketlake znver4"),
-        (_VBMI | {"avxvnni"}, "sapphirerapids emeraldrapids graniterapids znver5"),
-    )
-    for name in names.split()
+_NEON: Final = frozenset({"fp-armv8", "neon"})
+_DOTPROD: Final = _NEON | {"dotprod"}
+_RV64GC: Final = frozenset({"m", "a", "f", "d", "c"})
+
+_SERVER: Final = Caches(l2=1024 * _KIB)
+_LITTLE: Final = Caches(l2=128 * _KIB, l3=1024 * _KIB)
+_MOBILE: Final = Caches(l2=256 * _KIB, l3=2048 * _KIB)
+
+#: An architecture, its features and caches, and the processors that have them.
+_FAMILIES: Final = (
+    ("x86_64", _V1, Caches(), "x86-64 core2"),
+    ("x86_64", _V2, Caches(), "x86-64-v2 nehalem westmere silvermont goldmont tremont"),
+    ("x86_64", _AVX, Caches(), "sandybridge ivybridge"),
+    ("x86_64", _V3, Caches(), "x86-64-v3 haswell broadwell skylake znver1 znver2 znver3"),
+    (
+        "x86_64",
+        _V3 | {"avxvnni"},
+        Caches(),
+        "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest",
+    ),
+    ("x86_64", _V4, _SERVER, "x86-64-v4 skylake-avx512"),
+    ("x86_64", _VNNI, _SERVER, "cascadelake cooperlake"),
+    ("x86_64", _VBMI, _SERVER, "icelake-client icelake-server tigerlake rocketlake znver4"),
+    ("x86_64", _VBMI | {"avxvnni"}, _SERVER, "sapphirerapids emeraldrapids graniterapids znver5"),
+    ("aarch64", _NEON, _MOBILE, "aarch64 cortex-a57 cortex-a72 cortex-a73"),
+    ("aarch64", _NEON, _LITTLE, "cortex-a35 cortex-a53"),
+    ("aarch64", _DOTPROD, _LITTLE, "cortex-a55 cortex-a510"),
+    ("aarch64", _DOTPROD, _MOBILE._replace(l1=64 * _KIB), "aarch64-dotprod cortex-a76 cortex-a77 cortex-a78"),
+    ("aarch64", _DOTPROD, _SERVER._replace(l1=64 * _KIB), "neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2"),
+    ("riscv64", _RV64GC, _MOBILE, "riscv64 sifive-u74"),
+    ("riscv64", _RV64GC | {"v"}, _MOBILE, "riscv64-v"),
+)
+_ALIASES: Final = {
+    "avx2": "x86-64-v3",
+    "avx512": "x86-64-v4",
+    "neon": "aarch64",
+    "arm64": "aarch64",
+    "rv64gc": "riscv64",
+    "rv64gcv": "riscv64-v",
 }
-_ALIASES: Final = {"avx2": "x86-64-v3", "avx512": "x86-64-v4"}
+#: What to tune for, where a name is not that of a processor.
+_TUNING: Final = {
+    "aarch64": "generic",
+    "aarch64-dotprod": "generic",
+    "riscv64": "generic-rv64",
+    "riscv64-v": "generic-rv64",
+}
+NAMES: Final = ("host", *_ALIASES, *(name for *_, processors in _FAMILIES for name in processors.split()))
 
 #: LLVM computes in 16-bit floats where these exist, and then flushes subnormals or skips roundings.
 _UNUSED: Final = ("avx512fp16", "avx512bf16", "avxneconvert", "avx10.")
@@ -72,15 +104,13 @@ class Target:
         if name in ("host", "native"):
             return _host()
         cpu = _ALIASES.get(name, name)
-        if cpu not in _X86:
-            known = ["host", *_ALIASES, *_X86]
-            listing = f"the targets are {', '.join(known)}"
-            nearest = suggest(name, known)
-            raise TircError(
-                f"no target is called {name}", hint=f"{nearest} {listing}" if nearest else listing
-            )
-        caches = Caches(l2=1024 * _KIB) if _X86[cpu] >= _V4 else Caches()
-        return Target(name, "x86_64-unknown-linux-gnu", cpu, _X86[cpu], caches)
+        for architecture, features, caches, processors in _FAMILIES:
+            if cpu in processors.split():
+                triple = f"{architecture}-unknown-linux-gnu"
+                return Target(name, triple, _TUNING.get(cpu, cpu), features, caches)
+        listing = f"the targets are {', '.join(NAMES)}, and GPUs such as cuda:sm_90"
+        nearest = suggest(name, NAMES)
+        raise TircError(f"no target is called {name}", hint=f"{nearest} {listing}" if nearest else listing)
 
     @property
     def architecture(self) -> str:
@@ -91,12 +121,18 @@ class Target:
         return self.architecture == "x86_64"
 
     @property
+    def is_riscv(self) -> bool:
+        return self.architecture == "riscv64"
+
+    @property
     def vector_bits(self) -> int:
         return 512 if "avx512bw" in self.features else 256 if "avx" in self.features else 128
 
     @property
     def registers(self) -> int:
-        """The number of vector registers."""
+        """The number of vector registers. Where there are none, four scalar ones do the work of each."""
+        if self.is_riscv and "v" not in self.features:
+            return 8
         return 16 if self.is_x86 and self.vector_bits < 512 else 32
 
     @property
@@ -123,7 +159,7 @@ class Target:
             return
         raise TircError(
             f"code for {self.name} cannot run on this machine, which {problem}",
-            hint="leave out --target to compile for this machine",
+            hint="leave out --target to compile for this machine, or make a library with `tirc build`",
         )
 
 

@@ -7,7 +7,8 @@ from itertools import count
 from typing import Final
 
 from tirc.analysis.timeline import timelines_of
-from tirc.backend.llvm import machine
+from tirc.backend.llvm import machine, pool
+from tirc.backend.llvm.arena import Need
 from tirc.backend.llvm.emit import Symbol
 from tirc.backend.llvm.mathlib import Abilities, Math
 from tirc.backend.llvm.operators import Operators
@@ -15,7 +16,7 @@ from tirc.backend.llvm.target import Target
 from tirc.backend.llvm.workspace import Shelves
 from tirc.backend.shim import Externs, Site
 from tirc.errors import Diagnostic
-from tirc.ir import For, LoopKind, Module, PrimFunc
+from tirc.ir import Call, Expr, For, LoopKind, Module, PrimFunc
 
 #: For each buffer parameter, a number that it shares with those it may overlap; None if that is unknown.
 Overlaps = tuple[int | None, ...]
@@ -34,6 +35,8 @@ class Options:
     opt: int = 2
     #: Without it, extern kernels stay undefined symbols for a linker.
     externs: Externs | None = None
+    #: Whether temporaries lie in the caller's arena, and the module holds a thread pool of its own.
+    standalone: bool = False
 
 
 class Unit:
@@ -48,13 +51,22 @@ class Unit:
         self.shelves: Final = Shelves(self.module, options.threads)
         #: Each function, compiled once for each way in which its arguments overlap.
         self.functions: Final[dict[tuple[PrimFunc, Overlaps], Symbol]] = {}
+        #: How much of the arena each finished function takes, if the code is standalone.
+        self.needs: Final[dict[Symbol, Need]] = {}
         #: The extern calls, whose addresses are in the code.
         self.sites: Final[list[Site]] = []
+        #: The extern calls that are left to a linker, with what each pointer argument stands for.
+        self.undefined: Final[list[tuple[Call, list[Expr]]]] = []
         self._statuses: dict[Diagnostic | Site, int] = {}
         self._numbers = count()
 
     def unique(self, stem: str) -> str:
         return f"tirc.{stem}.{next(self._numbers)}"
+
+    def parallel_for(self) -> Symbol:
+        if self.options.standalone:
+            return pool.include(self.module, self.options.target.triple)
+        return pool.declare(self.module)
 
     def new_tag(self) -> str:
         """Marks the accesses to a storage that no other tagged storage overlaps."""

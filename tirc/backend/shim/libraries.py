@@ -182,13 +182,15 @@ def raised_at(error: BaseException) -> list[Diagnostic]:
     return [note("raised here", span)] if start >= 0 else []
 
 
+def is_math(name: str) -> bool:
+    return any(it in _MATH or it in _SCALING for it in (name, name.removesuffix("f")))
+
+
 def math_function(call: Call) -> int | None:
     """The address of the C math function that `call` names, if it names one."""
-    name, dtype = call.name, FLOAT64
-    if name not in _MATH and name not in _SCALING and name.endswith("f"):
-        name, dtype = name[:-1], FLOAT32
-    if name not in _MATH and name not in _SCALING:
+    if not is_math(name := call.name):
         return None
+    name, dtype = (name, FLOAT64) if name in _MATH or name in _SCALING else (name[:-1], FLOAT32)
     operands = [dtype, INT32] if name in _SCALING else [dtype] * _MATH[name]
     if call.dtype is not dtype or [arg.dtype for arg in call.args] != operands:
         raise TircError(

@@ -33,7 +33,7 @@ class Abilities:
             return Abilities(fma=True, rounding=True, f16c=True)
         enabled = set(features.split(","))
         return Abilities(
-            fma="+fma" in enabled,
+            fma="+fma" in enabled or triple.startswith("riscv"),
             rounding="+sse4.1" in enabled,
             f16c="+f16c" in enabled,
             avx512={"+avx512f", "+avx512vl", "+avx512dq"} <= enabled,
