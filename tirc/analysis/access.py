@@ -13,6 +13,7 @@ from functools import lru_cache
 from itertools import product
 from math import gcd
 from typing import Final, NamedTuple
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from tirc.analysis.layout import element_count, position, strides_of, window_origin
 from tirc.analysis.scope import entry_facts, facts_after, facts_inside, guarded_exprs, may_jump
@@ -476,10 +477,18 @@ class Accesses:
                 )
 
 
+_KNOWN: Final[WeakKeyDictionary[PrimFunc, Accesses]] = WeakKeyDictionary()
+_LATEST: Final[WeakValueDictionary[str, PrimFunc]] = WeakValueDictionary()
+
+
 @lru_cache(maxsize=2)
 def accesses_of(func: PrimFunc) -> Accesses:
-    """Passes in a row often ask about the same function."""
-    return Accesses(func)
+    """Passes in a row often ask about the same functions, so the latest version of each is remembered."""
+    if (found := _KNOWN.get(func)) is None:
+        _KNOWN.pop(_LATEST.get(func.name, func), None)  # a schedule keeps every version alive
+        _LATEST[func.name] = func
+        found = _KNOWN[func] = Accesses(func)
+    return found
 
 
 def storage_bytes(storage: Buffer, facts: Facts) -> Linear:

@@ -5,11 +5,13 @@ A vector stands for any one of its lanes, and the variable `lane(n)` says which.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cache
 from operator import and_, or_, xor
 from typing import Final, Self
 
 from tirc.arith.algebra import Algebra
+from tirc.arith.layers import extended
 from tirc.arith.linear import (
     ONE,
     ZERO,
@@ -49,10 +51,10 @@ class Facts(Algebra):
         super().__init__()
         #: The variables that the caller chooses. Every other one in `domains` runs or is computed.
         self.sizes: frozenset[Var] = frozenset()
-        self._values: dict[Var, Linear] = {}
-        self._conditions: dict[Var, Formula] = {}
+        self._values: Mapping[Var, Linear] = {}
+        self._conditions: Mapping[Var, Formula] = {}
         #: Lets that mean one thing as an index and another as a value.
-        self._wrapping: frozenset[Var] = frozenset()
+        self._wrapping: Mapping[Var, None] = {}
         self._forms: dict[tuple[Expr, bool], Linear] = {}
         self._nesting = 0
         #: What `tirc.arith.simplify` made of an exact expression here, as an index or as a value.
@@ -82,6 +84,8 @@ class Facts(Algebra):
         return self.declare(lane(lanes), ZERO, Linear(lanes - 1))
 
     def loop(self, var: Var, start: Expr, stop: Expr, step: int = 1) -> Self:
+        if step == 1 and isinstance(start, Const) and isinstance(stop, Const):
+            return self.declare(var, Linear(int(start.value)), Linear(int(stop.value) - 1))
         first, end = self.index(start), self.index(stop)
         low, high = (first, end - 1) if step > 0 else (end + 1, first)
         if (room := (high - low).value) is not None and room > 0:
@@ -101,20 +105,20 @@ class Facts(Algebra):
         if expand and not form.volatile and form.size < _LARGE:
             new = facts._copy()
             new._keep_answers(facts)
-            new._values, new._digits = {**self._values, var: form}, facts._digits
+            new._values, new._digits = extended(self._values, var, form), facts._digits
             if var.dtype.is_bool:
-                new._conditions = {**self._conditions, var: facts.formula(value)}
+                new._conditions = extended(self._conditions, var, facts.formula(value))
         else:
             low, high = facts.bounds(form)
             new = facts.declare(var, Linear(low), Linear(high), full=False)
         if value.exact and not exact and not facts.never_wraps_inside(value):
-            new._wrapping = self._wrapping | {var}
+            new._wrapping = extended(self._wrapping, var, None)
         return new
 
     def keeping(self, var: Var) -> Self:
         """`var` stays in forms even if it has only one value."""
         new = self._copy()
-        new._values = {**self._values, var: Linear.of(var)}
+        new._values = extended(self._values, var, Linear.of(var))
         return new
 
     # Asking
@@ -126,7 +130,9 @@ class Facts(Algebra):
 
     def index(self, expr: Expr) -> Linear:
         """The integer that `expr` is in an index position."""
-        return self._form(expr, wraps=False) if expr.exact else self.value(expr)
+        if not expr.exact:
+            return self.value(expr)
+        return self._form(expr, wraps=False) if expr.args else self._leaf(expr, False)
 
     def value(self, expr: Expr) -> Linear:
         """The integer that `expr` is as a value."""
@@ -134,8 +140,10 @@ class Facts(Algebra):
         return form if self.fits(form, expr) else Linear.of(Opaque(expr, True, *expr.dtype.limits))
 
     def fits(self, form: Linear, expr: Expr) -> bool:
-        low, high = expr.dtype.limits
-        return self.nonnegative(form - low) and self.nonnegative(-form + high)
+        (low, high), (least, most) = expr.dtype.limits, self.plain_bounds(form)
+        return (least >= low or self.nonnegative(form - low)) and (
+            most <= high or self.nonnegative(-form + high)
+        )
 
     def decide(self, condition: Expr) -> bool | None:
         """Whether `condition` holds, in every lane, if the normal form and ranges settle it."""
@@ -195,7 +203,7 @@ class Facts(Algebra):
     def _form(self, expr: Expr, *, wraps: bool) -> Linear:
         """If it `wraps`, the result is right only modulo the width of the expression's type."""
         if not expr.args:
-            return self._term(expr, wraps)
+            return self._leaf(expr, wraps)
         if (form := self._forms.get((expr, wraps))) is None:
             if self._nesting > _DEEP:
                 return self._opaque(expr, wraps)
@@ -208,27 +216,34 @@ class Facts(Algebra):
         parts, stack = [], [(expr, 1)]
         while stack:
             node, scale = stack.pop()
-            match node:
-                case Binary("+" | "-" as op, a, b) if node.dtype.is_int:
-                    stack += (b, scale if op == "+" else -scale), (a, scale)
-                case Binary("*", a, Const(factor)) | Binary("*", Const(factor), a) if node.dtype.is_int:
-                    stack.append((a, scale * int(factor)))
-                case _:
-                    parts.append(self._term(node, wraps) * scale)
+            if not node.args:
+                parts.append(self._leaf(node, wraps) * scale)
+            elif not (isinstance(node, Binary) and node.op in _RING and node.dtype.is_int):
+                parts.append(self._term(node, wraps) * scale)
+            elif node.op != "*":
+                stack += (node.b, scale if node.op == "+" else -scale), (node.a, scale)
+            elif isinstance(node.b, Const):
+                stack.append((node.a, scale * int(node.b.value)))
+            elif isinstance(node.a, Const):
+                stack.append((node.b, scale * int(node.a.value)))
+            else:
+                parts.append(self._term(node, wraps) * scale)
         return parts[0] if len(parts) == 1 else self.recombine(Linear.sum(parts))
+
+    def _leaf(self, expr: Expr, wraps: bool) -> Linear:
+        if isinstance(expr, Const):
+            return Linear(int(expr.value))
+        if isinstance(expr, Var) and not (wraps and expr in self._wrapping):
+            if (form := self._values.get(expr)) is not None:
+                return form
+            if expr.dtype.lanes == 1:
+                low, high = self.interval(expr)
+                return Linear(low) if low == high else Linear(0, {expr: 1})
+        return self._opaque(expr, wraps)
 
     def _term(self, expr: Expr, wraps: bool) -> Linear:
         operand = self.value if wraps else self.index
         match expr:
-            case Const(value):
-                return Linear(int(value))
-            case Var() if wraps and expr in self._wrapping:
-                pass
-            case Var() if expr in self._values:
-                return self._values[expr]
-            case Var() if expr.dtype.lanes == 1:
-                low, high = self.interval(expr)
-                return Linear(low) if low == high else Linear.of(expr)
             case Broadcast(value):
                 return self._form(value, wraps=wraps)
             case Ramp(base, stride):

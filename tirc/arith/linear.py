@@ -154,6 +154,9 @@ class Linear:
         terms: dict[Atom, int] = {}
         for form in forms:
             constant += form.constant
+            if not terms:
+                terms.update(form.terms)
+                continue
             for atom, coefficient in form.terms.items():
                 if total := terms.get(atom, 0) + coefficient:
                     terms[atom] = total
@@ -187,7 +190,7 @@ class Linear:
 
     @property
     def volatile(self) -> bool:
-        return any(isinstance(atom, Compound) and atom.volatile for atom in self.terms)
+        return bool(self.terms) and any(isinstance(atom, Compound) and atom.volatile for atom in self.terms)
 
     @property
     def size(self) -> int:
@@ -228,19 +231,32 @@ class Linear:
     def __add__(self, other: Linear | int) -> Linear:
         if isinstance(other, int):
             return Linear(self.constant + other, self.terms) if other else self
-        return Linear.sum((self, other))
+        return self._plus(other, 1)
 
     def __sub__(self, other: Linear | int) -> Linear:
-        return self + other * -1
+        if isinstance(other, int):
+            return Linear(self.constant - other, self.terms) if other else self
+        return self._plus(other, -1)
+
+    def _plus(self, other: Linear, sign: int) -> Linear:
+        terms = self.terms
+        if other.terms:
+            terms = terms.copy()
+            for atom, coefficient in other.terms.items():
+                if total := terms.get(atom, 0) + sign * coefficient:
+                    terms[atom] = total
+                else:
+                    del terms[atom]
+        return Linear(self.constant + sign * other.constant, terms)
 
     def __neg__(self) -> Linear:
-        return self * -1
+        return Linear(-self.constant, self.terms and {atom: -weight for atom, weight in self.terms.items()})
 
     def __mul__(self, other: Linear | int) -> Linear:
         if isinstance(other, int):
             if other in (0, 1):
                 return self if other else ZERO
-            terms = {atom: coefficient * other for atom, coefficient in self.terms.items()}
+            terms = self.terms and {atom: coefficient * other for atom, coefficient in self.terms.items()}
             return Linear(self.constant * other, terms)
         if not other.terms or not self.terms:
             return other * self.constant if other.terms else self * other.constant

@@ -6,11 +6,12 @@ search that subtracts known inequalities and replaces variables by their symboli
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from itertools import filterfalse
 from math import gcd
 from typing import Final, NamedTuple, Self
 
+from tirc.arith.layers import SMALL, extended
 from tirc.arith.linear import (
     Atom,
     Choice,
@@ -58,7 +59,7 @@ class Ranges:
     """Immutable: each method that learns something returns a new object."""
 
     def __init__(self) -> None:
-        self.domains: dict[Var, Domain] = {}
+        self.domains: Mapping[Var, Domain] = {}
         #: Every condition on the way here.
         self.guards: tuple[Formula, ...] = ()
         #: What has been asserted. It holds, but does not decide whether this point is reached.
@@ -67,14 +68,17 @@ class Ranges:
         self.doubts = 0
         self._inequalities: tuple[Linear, ...] = ()  # each is at least 0
         self._related: frozenset[Var] = frozenset()  # in an inequality, or with a symbolic bound
-        self._limits: dict[Atom, Interval] = {}
+        self._declared = 0
+        self._limits: Mapping[Atom, Interval] = {}
+        #: Once something is known about memory, the guards and the limits that do not depend on it.
+        self._lasting: tuple[tuple[Formula, ...], Mapping[Atom, Interval]] | None = None
         self._intervals: dict[Atom, Interval] = {}
         self._searched: dict[tuple[Linear, int], int] = {}
         self._unfinished = 0  # intervals that are being worked out
 
     def _copy(self) -> Self:
         new = object.__new__(type(self))
-        new.__dict__.update(self.__dict__)
+        new.__dict__ = self.__dict__.copy()
         new._intervals, new._searched = {}, {}
         return new
 
@@ -82,7 +86,7 @@ class Ranges:
         """Takes over what `old` has worked out. It knows the same, `but` for one variable."""
         if but is None:
             self._intervals, self._searched = old._intervals, old._searched
-        else:
+        elif 0 < len(old._intervals) <= SMALL:
             self._intervals = {atom: it for atom, it in old._intervals.items() if but not in vars_of(atom)}
 
     @property
@@ -94,17 +98,20 @@ class Ranges:
 
     def declare(self, var: Var, low: Linear, high: Linear, step: int = 1, *, full: bool = True) -> Self:
         """Brings `var` into scope. A bound that depends on memory counts only for its interval."""
-        least, most = self.lower(low), self.upper(high)
+        least, most = low.constant, high.constant
         new = self._copy()
-        if low.volatile or high.volatile:
-            low, high, step, full = Linear(least), Linear(most), 1 if step > 0 else -1, False
-            new.doubts += 1
-        new.domains = {**self.domains, var: Domain(low, high, step, full, len(self.domains) + 1)}
-        new._limits = {**self._limits, var: (least, most)}
         if low.terms or high.terms:
-            new._related |= {var}
-        if (room := high - low).terms:
-            new._learn(room)
+            least, most = self.lower(low), self.upper(high)
+            if low.volatile or high.volatile:
+                low, high, step, full = Linear(least), Linear(most), 1 if step > 0 else -1, False
+                new.doubts += 1
+            else:
+                new._related |= {var}
+        new.domains = extended(self.domains, var, Domain(low, high, step, full, self._declared + 1))
+        new._declared += var not in self.domains
+        new._limit(var, least, most)
+        if low.terms != high.terms:
+            new._learn(high - low)
             new._resolve_alternatives()
         elif var not in self._limits and var not in self._related:
             new._keep_answers(self, but=var)
@@ -114,10 +121,14 @@ class Ranges:
         if formula is True:
             return self
         new = self._copy()
+        parts = conjuncts(formula)
+        if self._lasting or is_volatile(formula):
+            guards, limits = self._lasting or (self.guards, self._limits)
+            new._lasting = guards if asserted else (*guards, *filterfalse(is_volatile, parts)), limits
         if asserted:
-            new.asserted = (*self.asserted[-_INEQUALITIES_KEPT:], *conjuncts(formula))
+            new.asserted = (*self.asserted[-_INEQUALITIES_KEPT:], *parts)
         else:
-            new.guards = (*self.guards, *conjuncts(formula))
+            new.guards = self.guards + parts
         if new._learn_tests(formula):
             new._resolve_alternatives()
         return new
@@ -129,15 +140,19 @@ class Ranges:
 
     def forget_memory(self) -> Self:
         """What still holds once memory has changed."""
-        if not any(map(is_volatile, self.guards + self.asserted)):
+        if self._lasting is None:
             return self
         new = self._copy()
-        new.guards = tuple(filterfalse(is_volatile, self.guards))
+        (new.guards, new._limits), new._lasting = self._lasting, None
         new.asserted = tuple(filterfalse(is_volatile, self.asserted))
         new.doubts += len(self.guards) - len(new.guards)
         new._inequalities = tuple(form for form in self._inequalities if not form.volatile)
-        new._limits = {atom: it for atom, it in self._limits.items() if not Linear.of(atom).volatile}
         return new
+
+    def _limit(self, atom: Atom, low: int, high: int) -> None:
+        self._limits = extended(self._limits, atom, (low, high))
+        if self._lasting and (isinstance(atom, Var) or not atom.volatile):
+            self._lasting = self._lasting[0], extended(self._lasting[1], atom, (low, high))
 
     def _learn_tests(self, formula: Formula) -> bool:
         forms = [form for it in conjuncts(formula) if isinstance(it, Test) for form in self._implied(it)]
@@ -168,7 +183,7 @@ class Ranges:
                 low = max(low, -(form.constant // coefficient))
             else:
                 high = min(high, form.constant // -coefficient)
-            self._limits = {**self._limits, atom: (low, high)}
+            self._limit(atom, low, high)
             if isinstance(atom, Product) and low > 0:
                 for factor in atom.factors:
                     if self.interval(factor)[0] == 0:
@@ -189,14 +204,14 @@ class Ranges:
     def interval(self, atom: Atom) -> Interval:
         if isinstance(atom, Var):
             return self._limits.get(atom) or atom.dtype.limits
-        if atom not in self._intervals:
+        if (found := self._intervals.get(atom)) is None:
             # The search for the atom's interval may come back to the atom, through an inequality.
             self._intervals[atom] = least, most = self._limits.get(atom, (-_HUGE, _HUGE))
             self._unfinished += 1
             low, high = self._compound_interval(atom)
             self._unfinished -= 1
-            self._intervals[atom] = max(low, least), min(high, most)
-        return self._intervals[atom]
+            self._intervals[atom] = found = max(low, least), min(high, most)
+        return found
 
     def _compound_interval(self, atom: Atom) -> Interval:
         match atom:
@@ -232,10 +247,21 @@ class Ranges:
         return found
 
     def upper(self, form: Linear) -> int:
-        return -self.lower(-form)
+        return self.plain_bounds(form)[1] if self._is_independent(form) else -self.lower(-form)
 
     def bounds(self, form: Linear) -> Interval:
-        return self.lower(form), self.upper(form)
+        if self._is_independent(form):
+            return self.plain_bounds(form)
+        return self.lower(form), -self.lower(-form)
+
+    def plain_bounds(self, form: Linear) -> Interval:
+        """The bounds that follow from the interval of each atom alone."""
+        low = high = form.constant
+        for atom, coefficient in form.terms.items():
+            least, most = self.interval(atom)
+            low += coefficient * (least if coefficient > 0 else most)
+            high += coefficient * (most if coefficient > 0 else least)
+        return low, high
 
     def nonnegative(self, form: Linear) -> bool:
         return self.lower(form, 0) >= 0
@@ -271,9 +297,13 @@ class Ranges:
 
     def _is_independent(self, form: Linear) -> bool:
         """Whether intervals already say all that is known about `form`, as they do in most nests."""
-        if len(form.terms) == 1 and isinstance(atom := next(iter(form.terms)), Extreme | Choice | Opaque):
-            return all(len(known.terms) == 1 or atom not in known.terms for known in self._inequalities)
-        return all(isinstance(atom, Var) and atom not in self._related for atom in form.terms)
+        for atom in form.terms:
+            if not isinstance(atom, Var):
+                is_alone = len(form.terms) == 1 and isinstance(atom, (Extreme, Choice, Opaque))
+                return is_alone and all(
+                    len(it.terms) == 1 or atom not in it.terms for it in self._inequalities
+                )
+        return self._related.isdisjoint(form.terms)
 
     def _search(self, form: Linear, goal: int, known: tuple[Linear, ...], steps: Iterator[int]) -> int:
         best = self._plain_lower(form)

@@ -11,7 +11,7 @@ Kind = Literal["int", "uint", "float", "bfloat", "bool", "handle", "void"]
 class DType:
     """A scalar or a vector of `lanes` scalars. Get one from `dtype` or `with_lanes`."""
 
-    __slots__ = ("bits", "is_float", "is_index", "is_int", "kind", "lanes", "name")
+    __slots__ = ("bits", "is_bool", "is_float", "is_index", "is_int", "kind", "lanes", "limits", "name")
 
     def __init__(self, kind: Kind, bits: int, lanes: int) -> None:
         self.kind: Final = kind
@@ -19,6 +19,10 @@ class DType:
         self.lanes: Final = lanes
         self.is_int: Final = kind in ("int", "uint")
         self.is_float: Final = kind in ("float", "bfloat")
+        self.is_bool: Final = kind == "bool"
+        least = -(1 << bits - 1) if kind == "int" else 0
+        #: The least and the greatest value of an integer or a bool.
+        self.limits: Final = least, 1 if self.is_bool else least + (1 << bits) - 1
         #: int32 and int64, the types in which index arithmetic is exact.
         self.is_index: Final = kind == "int" and bits >= 32
         scalar = f"{kind}{bits}" if self.is_int or self.is_float else kind
@@ -35,20 +39,9 @@ class DType:
         return _intern(self.kind, self.bits, 1)
 
     @property
-    def is_bool(self) -> bool:
-        return self.kind == "bool"
-
-    @property
     def bytes(self) -> int:
         """The size in memory, all lanes included."""
         return self.bits // 8 * self.lanes
-
-    @property
-    def limits(self) -> tuple[int, int]:
-        """The least and the greatest value of an integer or a bool."""
-        if self.kind == "int":
-            return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
-        return 0, 1 if self.is_bool else (1 << self.bits) - 1
 
     def wrap(self, value: int) -> int:
         """What an integer type keeps of `value`."""

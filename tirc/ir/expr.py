@@ -18,6 +18,7 @@ from __future__ import annotations
 import struct
 from dataclasses import dataclass
 from enum import Enum
+from operator import attrgetter
 from typing import Final, Literal, Self, get_args
 
 from tirc.errors import Span
@@ -31,6 +32,8 @@ Op = Literal[Arithmetic, Bitwise, Comparison, "and", "or"]
 
 COMPARISONS: Final = frozenset(get_args(Comparison))
 DIVISIONS: Final = frozenset({"/", "//", "%", "truncmod", "ceildiv"})
+
+_hash_of: Final = attrgetter("_hash")
 
 
 class Expr:
@@ -46,7 +49,7 @@ class Expr:
         self.args: Final = args
         self.exact: Final = exact
         self.span: Final = span
-        self._hash: Final[int] = hash((dtype, key, *[arg._hash for arg in args]))
+        self._hash: Final[int] = hash((dtype, key, *map(_hash_of, args)) if args else (dtype, key))
 
     def with_args(self, args: tuple[Expr, ...]) -> Expr:
         """The same operation on other operands."""
@@ -60,13 +63,18 @@ class Expr:
             return True
         if not isinstance(other, Expr) or self._hash != other._hash:
             return False
+        if not self.args and not other.args:
+            return self.key == other.key and self.dtype is other.dtype and type(self) is type(other)
         pairs = [(self, other)]
         while pairs:
             a, b = pairs.pop()
             if a is not b:
-                if (type(a), a.dtype, a.key, len(a.args)) != (type(b), b.dtype, b.key, len(b.args)):
+                if a.key != b.key or a.dtype is not b.dtype or type(a) is not type(b):
                     return False
-                pairs += zip(a.args, b.args, strict=True)
+                if a.args or b.args:
+                    if len(a.args) != len(b.args):
+                        return False
+                    pairs += zip(a.args, b.args, strict=True)
         return True
 
     def __repr__(self) -> str:
@@ -82,6 +90,9 @@ class Var(Expr):
     """
 
     __slots__ = __match_args__ = ("name",)
+    # Variables are the commonest keys, and these two cost no call of Python.
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
 
     def __init__(self, name: str, dtype: DType, span: Span | None = None, *, exact: bool = True) -> None:
         super().__init__(dtype, id(self), (), exact and (dtype.is_index or dtype.is_bool), span)
