@@ -33,6 +33,8 @@ Body: TypeAlias = "tuple[Stmt, ...]"
 REDUCE: Final = "tirc.reduce"
 #: A hint on a loop: it and those inside it are blocked for the cache, so the back end may tile them as one.
 BLOCKED: Final = "pragma_blocked"
+#: A hint on a blocked loop: the operand that all its rows share is followed in memory by the next to be used.
+STREAMED: Final = "pragma_streamed"
 #: A hint on a loop: its body fills the registers, so copies of it side by side would spill.
 ROLLED: Final = "pragma_rolled"
 #: A hint on a loop: its guards, and those of the loops inside it, are left for the back end to mask.

@@ -94,15 +94,21 @@ class Kernels:
         self._names = set(module.by_name)
         self._variants: dict[str, list[PrimFunc]] = {}
         self._changed: dict[str, PrimFunc] = {}
+        self._counts: dict[str, int] = {}
 
     def add(self, variant: PrimFunc, suffix: str) -> PrimFunc:
         """Names a private variant after the kernel whose name it still has."""
-        name, number = f"{variant.name}_{suffix}", 1
+        return self.introduce(replace(variant, name=f"{variant.name}_{suffix}"), after=variant.name)
+
+    def introduce(self, kernel: PrimFunc, after: str = "") -> PrimFunc:
+        """Adds a private kernel, with a number after its name if that is taken. By default it comes last."""
+        name = kernel.name
         while name in self._names:
-            name, number = f"{variant.name}_{suffix}{number}", number + 1
+            self._counts[kernel.name] = number = self._counts.get(kernel.name, 0) + 1
+            name = f"{kernel.name}{number}"
         self._names.add(name)
-        self._variants.setdefault(variant.name, []).append(replace(variant, name=name, private=True))
-        return self._variants[variant.name][-1]
+        self._variants.setdefault(after, []).append(replace(kernel, name=name, private=True))
+        return self._variants[after][-1]
 
     def change(self, kernel: PrimFunc) -> None:
         """Takes `kernel` for the one of its name."""
@@ -118,6 +124,7 @@ class Kernels:
             for func in module.functions
             for it in (self._changed.get(func.name, func), *self._variants.get(func.name, ()))
         ]
+        functions += self._variants.get("", ())
         before = called_by(module.graphs)
         lost = before.keys() - called_by(graphs).keys()
         if lost:
