@@ -40,7 +40,7 @@ class Calls(Expressions):
             )
         if call.callee is Callee.INTRINSIC and call.name == DOT:
             total, a, b = (self.value(arg) for arg in call.args)
-            return dot(total, a, b, call.args[1].dtype, call.args[2].dtype)
+            return dot(self.target, total, a, b, call.args[1].dtype, call.args[2].dtype)
         if call.callee is Callee.INTRINSIC:  # a hint
             return self.fn.const(I32, 0)
         args = [self.value(arg) for arg in call.args]

@@ -14,7 +14,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from tirc.arith import Facts, Linear, lane, to_expr
-from tirc.backend.llvm.dot4 import dot4
+from tirc.backend.llvm.dot import dot4
 from tirc.backend.llvm.emit import I32, I64, PTR, Function, Type, Value, const_vector
 from tirc.backend.llvm.frame import Frame
 from tirc.backend.llvm.memory import Access, Memory

@@ -36,9 +36,11 @@ _VBMI: Final = _VNNI | {"avx512vbmi", "avx512vbmi2", "avx512vpopcntdq"}
 
 _NEON: Final = frozenset({"fp-armv8", "neon"})
 _DOTPROD: Final = _NEON | {"dotprod"}
+_I8MM: Final = _DOTPROD | {"i8mm"}
 _RV64GC: Final = frozenset({"m", "a", "f", "d", "c"})
 
 _SERVER: Final = Caches(l2=1024 * _KIB)
+_NEOVERSE: Final = _SERVER._replace(l1=64 * _KIB)
 _LITTLE: Final = Caches(l2=128 * _KIB, l3=1024 * _KIB)
 _MOBILE: Final = Caches(l2=256 * _KIB, l3=2048 * _KIB)
 
@@ -60,9 +62,11 @@ _FAMILIES: Final = (
     ("x86_64", _VBMI | {"avxvnni"}, _SERVER, "sapphirerapids emeraldrapids graniterapids znver5"),
     ("aarch64", _NEON, _MOBILE, "aarch64 cortex-a57 cortex-a72 cortex-a73"),
     ("aarch64", _NEON, _LITTLE, "cortex-a35 cortex-a53"),
-    ("aarch64", _DOTPROD, _LITTLE, "cortex-a55 cortex-a510"),
+    ("aarch64", _DOTPROD, _LITTLE, "cortex-a55"),
+    ("aarch64", _I8MM, _LITTLE, "cortex-a510"),
     ("aarch64", _DOTPROD, _MOBILE._replace(l1=64 * _KIB), "aarch64-dotprod cortex-a76 cortex-a77 cortex-a78"),
-    ("aarch64", _DOTPROD, _SERVER._replace(l1=64 * _KIB), "neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2"),
+    ("aarch64", _DOTPROD, _NEOVERSE, "neoverse-n1"),
+    ("aarch64", _I8MM, _NEOVERSE, "neoverse-n2 neoverse-v1 neoverse-v2"),
     ("riscv64", _RV64GC, _MOBILE, "riscv64 sifive-u74"),
     ("riscv64", _RV64GC | {"v"}, _MOBILE, "riscv64-v"),
 )
@@ -172,7 +176,19 @@ def _host() -> Target:
     except RuntimeError:  # LLVM cannot ask on every system, and then the baseline is safe
         present = {}
     features = frozenset(name for name, on in present.items() if on and not name.startswith(_UNUSED))
-    return Target("host", llvm.get_process_triple(), llvm.get_host_cpu_name(), features, _host_caches())
+    triple = llvm.get_process_triple()
+    if triple.startswith("aarch64"):
+        features |= _arm_extensions()
+    return Target("host", triple, llvm.get_host_cpu_name(), features, _host_caches())
+
+
+def _arm_extensions() -> set[str]:
+    """Those that Linux lists, and LLVM does not ask it for."""
+    try:
+        words = Path("/proc/cpuinfo").read_text().split()
+    except OSError:
+        return set()
+    return {feature for word, feature in (("asimddp", "dotprod"), ("i8mm", "i8mm")) if word in words}
 
 
 def _host_caches() -> Caches:
