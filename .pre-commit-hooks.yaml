@@ -1,7 +1,8 @@
 - id: tirc-fmt
   name: tirc fmt
   description: Rewrite TensorIR files in canonical form.
-  entry: tirc fmt --in-place
+  entry: tirc fmt
+  args: [--in-place]
   language: python
   files: \.tir$
 - id: tirc-check

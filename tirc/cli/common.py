@@ -64,9 +64,10 @@ class Command(click.Command):
         return _HELP
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Examples, in the folder that `tirc examples` writes"):
+        with formatter.section("Examples"):
             for line in (self.epilog or "").splitlines():
                 formatter.write(f"  {line}\n")
+        formatter.write("\nRun them in the folder that `tirc examples` writes.\n")
 
 
 def command(*examples: str, cls: type[Command] = Command) -> Callable[[Callable[..., bool | None]], Command]:

@@ -51,7 +51,7 @@ def _report_unformatted(source: Source, text: str) -> None:
     stderr.show_diff(source.text, text, source.name, f"{source.name}, formatted")
 
 
-@command("tirc fmt softmax.tir | tirc diff softmax.tir -", "tirc diff matmul.tir dense.tir  # exits with 1")
+@command("tirc diff matmul.tir dense.tir  # exits with 1", "tirc fmt softmax.tir | tirc diff softmax.tir -")
 @click.argument("a")
 @click.argument("b")
 def diff(a: str, b: str) -> bool:

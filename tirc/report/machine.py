@@ -16,7 +16,7 @@ from hashlib import sha256
 from typing import NamedTuple, TypeAlias
 
 from tirc.errors import Diagnostic, Span
-from tirc.report.text import visible_lines
+from tirc.report.text import visible
 
 _Json: TypeAlias = "dict[str, str | int | list[_Json] | None]"
 
@@ -68,10 +68,9 @@ class Github:
     """A diagnostic becomes an annotation on its line. Its notes and its hint follow in the message."""
 
     def diagnostic(self, diagnostic: Diagnostic) -> str:
-        span, (first, *rest) = diagnostic.span, str(diagnostic).split("\n")
+        span, text = diagnostic.span, diagnostic.message
         properties: dict[str, str | int] = {"title": "tirc"}
         if span and os.path.isfile(span.source.name):  # standard input has no line to annotate
-            first = first.removeprefix(f"{span}: {diagnostic.severity}: ")
             place = _Place.of(span)
             properties |= {
                 "file": os.path.normpath(place.file),
@@ -80,10 +79,12 @@ class Github:
             }
             if place.line == place.end_line:  # GitHub takes columns only within one line
                 properties |= {"col": place.column, "endColumn": place.end_column}
-        elif not span:
-            first = first.removeprefix(f"tirc: {diagnostic.severity}: ")
+        elif span:
+            text = f"{span}: {text}"
         listed = ",".join(f"{key}={str(value).translate(_IN_PROPERTY)}" for key, value in properties.items())
-        message = visible_lines("\n".join([first, *(line.removeprefix("tirc: ") for line in rest)]))
+        notes = [str(note).removeprefix("tirc: ") for note in diagnostic.notes]
+        hints = [f"help: {diagnostic.hint}"] if diagnostic.hint else []
+        message = "\n".join(map(visible, "\n".join([text, *notes, *hints]).split("\n")))
         return f"::{_COMMANDS[diagnostic.severity]} {listed}::{message.translate(_IN_DATA)}\n"
 
     def other(self, text: str) -> str:
