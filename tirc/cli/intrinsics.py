@@ -89,8 +89,11 @@ def intrinsics(
     if names:
         stdout.write("\n".join(f"{func!r}\n" for it in library.select(names) for func in (it.desc, it.impl)))
         return False
-    width = max(map(len, library.names))
-    for name in library.names:
-        params = ", ".join(f"{it.name}: {signature_of(it)}" for it in library.find(name).desc.params)
-        stdout.write(f"{name:{width}}  {params}\n")
+    from tirc.report.tables import show_table
+
+    rows = [
+        (name, ", ".join(f"{it.name}: {signature_of(it)}" for it in library.find(name).desc.params))
+        for name in library.names
+    ]
+    stdout.show(show_table(("intrinsic", "operands"), rows, "<<"))
     return False

@@ -108,7 +108,7 @@ def _plan(
         job.emit(planned, output)
         return
     with job.timed("(report)"):
-        text = _render(_describe(planned, share, job), report, output == "-" and stdout.colour)
+        text = _render(_describe(planned, share, job), report, output == "-")
     job.finish()
     write(text, output)
 
@@ -122,7 +122,7 @@ def _describe(planned: Module, share: ShareStorage, job: Job) -> Plan:
     return PackTensors(share.align, share.threads).describe(planned, main, context)
 
 
-def _render(plan: Plan, report: str, colour: bool) -> str:
+def _render(plan: Plan, report: str, on_stdout: bool) -> str:
     if report == "json":
         from tirc.report.plan_json import as_json
 
@@ -132,6 +132,6 @@ def _render(plan: Plan, report: str, colour: bool) -> str:
 
         return as_svg(plan)
     from tirc.report.plan import show_map, show_summary
-    from tirc.report.text import render
 
-    return render(show_summary(plan) if report == "table" else show_map(plan), colour)
+    text = show_summary(plan) if report == "table" else show_map(plan, stdout.width if on_stdout else None)
+    return stdout.render(text) if on_stdout else text.plain

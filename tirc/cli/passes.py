@@ -38,13 +38,12 @@ def passes(name: str | None) -> None:
 
 
 def _overview() -> str:
+    width = min(stdout.width or _WIDTH, _WIDTH)
     column = max(map(len, [*PASSES, *PIPELINES])) + 4
 
     def entry(name: str, text: str) -> str:
         first = f"  {name}".ljust(column)
-        return fill(
-            text, _WIDTH, initial_indent=first, subsequent_indent=" " * column, break_on_hyphens=False
-        )
+        return fill(text, width, initial_indent=first, subsequent_indent=" " * column, break_on_hyphens=False)
 
     lines = ["Passes:"]
     for name, cls in PASSES.items():

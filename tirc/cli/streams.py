@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
     from tirc.report.machine import Github, JsonLines
 
+_NARROWEST = 40  # columns; a terminal with fewer wraps lines itself
+
 
 class Stream:
     def __init__(self, name: Literal["stdout", "stderr"]) -> None:
@@ -37,6 +39,17 @@ class Stream:
     @property
     def colour(self) -> bool:
         return self.is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+    @property
+    def width(self) -> int | None:
+        """The columns of a terminal. What goes to a file or a pipe never depends on a size."""
+        if self._file is None or not self.is_terminal:
+            return None
+        try:
+            columns = os.get_terminal_size(self._file.fileno()).columns
+        except OSError:
+            return None
+        return columns if columns >= _NARROWEST else None
 
     def write(self, text: str) -> None:
         """Files and pipes get UTF-8, which is what tirc reads. A terminal gets escapes for what it lacks."""
@@ -61,9 +74,13 @@ class Stream:
         self.write(f"{visible(text)}\n")
 
     def show(self, text: Text) -> None:
+        self.write(self.render(text))
+
+    def render(self, text: Text) -> str:
+        from tirc.report.folding import fold
         from tirc.report.text import render
 
-        self.write(render(text, self.colour))
+        return render(fold(text, width) if (width := self.width) else text, self.colour)
 
     def show_diff(self, old: str, new: str, old_name: str, new_name: str) -> None:
         from tirc.report.diff import show_diff
@@ -102,7 +119,7 @@ class _Messages(Stream):
             else:
                 from tirc.report.diagnostics import show_diagnostic
 
-                self.show(show_diagnostic(diagnostic))
+                self.show(show_diagnostic(diagnostic, self.width))
 
     def _write(self, text: str) -> None:
         with suppress(TircError):  # there is nowhere left to say so

@@ -8,7 +8,7 @@
         |                    ^^^^
     help: use range
 
-The layout does not depend on the terminal's size, so it can be kept in a golden test.
+A long source line is cut down: to fit a terminal, or else always alike, so that a golden test can keep it.
 """
 
 from __future__ import annotations
@@ -20,12 +20,11 @@ from tirc.errors import Diagnostic, Span
 from tirc.report.text import visible
 
 _COLOURS = {"error": "bold red", "remark": "bold magenta", "note": "bold cyan"}
-_WINDOW = 120  # the most characters shown of a source line
-_LEAD = 30  # the least of them before the span
+_WINDOW = 120  # the most characters shown of a source line, away from a terminal
 _CUT = "..."
 
 
-def show_diagnostic(diagnostic: Diagnostic) -> Text:
+def show_diagnostic(diagnostic: Diagnostic, width: int | None = None) -> Text:
     colour = _COLOURS[diagnostic.severity]
     is_note = diagnostic.severity == "note"
     place = f"{diagnostic.span}: " if diagnostic.span else "" if is_note else "tirc: "
@@ -36,22 +35,25 @@ def show_diagnostic(diagnostic: Diagnostic) -> Text:
         "\n",
     )
     if diagnostic.span and diagnostic.span.source.text.strip():
-        text += _excerpt(diagnostic.span, colour)
+        text += _excerpt(diagnostic.span, colour, width)
     for note in diagnostic.notes:
-        text += show_diagnostic(note)
+        text += show_diagnostic(note, width)
     if diagnostic.hint:
         text += Text.assemble(("help: ", "bold green"), visible(diagnostic.hint), "\n")
     return text
 
 
-def _excerpt(span: Span, colour: str) -> Text:
+def _excerpt(span: Span, colour: str, width: int | None) -> Text:
     """The first line of `span`, underlined."""
-    before, marked, after = map(visible, _window(*_split_line(span)))
     number = f"  {span.line}"
+    if width is None:
+        before, marked, after = map(visible, _window(*_split_line(span), _WINDOW))
+    else:
+        before, marked, after = _fitted(*_split_line(span), width - len(f"{number} | "))
     return Text.assemble(
-        (f"{number} |", "blue"),
+        (f"{number} |", "dim"),
         f" {before}{marked}{after}".rstrip(),
-        (f"\n{' ' * len(number)} | ", "blue"),
+        (f"\n{' ' * len(number)} | ", "dim"),
         " " * cell_len(before),
         ("^" * max(cell_len(marked.rstrip()), 1), colour),
         "\n",
@@ -68,12 +70,23 @@ def _split_line(span: Span) -> tuple[str, str, str]:
     return before, rest[:length], rest[length:]
 
 
-def _window(before: str, marked: str, after: str) -> tuple[str, str, str]:
+def _fitted(before: str, marked: str, after: str, cells: int) -> tuple[str, str, str]:
+    """The widest window that takes at most `cells`. Escapes and wide characters take several each."""
+    size = cells
+    while True:
+        first, second, third = map(visible, _window(before, marked, after, size))
+        if cell_len(first + second + third) <= cells or size <= len(_CUT):
+            return first, second, third
+        size -= len(_CUT)
+
+
+def _window(before: str, marked: str, after: str, size: int) -> tuple[str, str, str]:
     """Cuts a long line down to the start of the span and what is around it."""
-    lead = max(_LEAD, _WINDOW - len(marked) - min(len(after), _LEAD))
-    if len(before) > lead + len(_CUT) and len(before) + len(marked) + len(after) > _WINDOW:
-        before = _CUT + before[-lead:]
-    room = _WINDOW + len(_CUT) - len(before)
+    least = size // 4  # characters before the span
+    lead = max(least, size - len(marked) - min(len(after), least))
+    if len(before) > lead + len(_CUT) and len(before) + len(marked) + len(after) > size:
+        before = _CUT + before[len(before) - lead :]
+    room = size + len(_CUT) - len(before)
     if len(marked) + len(after) <= room + len(_CUT):
         return before, marked, after
     return before, marked[:room], after[: max(room - len(marked), 0)] + _CUT

@@ -1,8 +1,9 @@
 """What two sequences of lines or words have in common, in time close to linear.
 
-difflib's search is quadratic or worse, and generated programs are long and repetitive. So it gets only
-short stretches. A long one is cut at the items that occur once on each side, as patience diff does,
-or else in the middle.
+difflib's search is quadratic or worse, and takes the longest run first, which on repetitive code marks
+more than changed. So only its opcodes and hunks are used. A short stretch gets a longest common
+subsequence. A long one is cut at the items that occur once on each side, as patience diff does, or else
+in the middle.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import Match, SequenceMatcher
 
-_MOST_PAIRS = 2_500  # of items, for difflib
+_MOST_PAIRS = 40_000  # of items, in a short stretch
 
 
 class Matcher(SequenceMatcher[str]):
@@ -39,8 +40,7 @@ def _matches(old: Sequence[str], new: Sequence[str], i: int, j: int) -> Iterator
     yield Match(i, j, head)
     old, new, i, j = old[head : len(old) - tail], new[head : len(new) - tail], i + head, j + head
     if len(old) * len(new) <= _MOST_PAIRS:
-        for a, b, size in SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks():
-            yield Match(i + a, j + b, size)
+        yield from (Match(i + a, j + b, 1) for a, b in _common_subsequence(old, new))
     else:
         cuts = _anchors(old, new) or [Match(len(old) // 2, len(new) // 2, 0)]
         a = b = 0
@@ -49,6 +49,29 @@ def _matches(old: Sequence[str], new: Sequence[str], i: int, j: int) -> Iterator
             yield Match(i + cut.a, j + cut.b, cut.size)
             a, b = cut.a + cut.size, cut.b + cut.size
     yield Match(i + len(old), j + len(new), tail)
+
+
+def _common_subsequence(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """The places of a longest one, from the usual table with a row in the bits of an integer.
+
+    Bit k of `rows[n]` is set if `new[-k - 1]` adds nothing to what `old[-n:]` shares with the rest of `new`.
+    """
+    places: dict[str, int] = {}
+    for k, item in enumerate(reversed(new)):
+        places[item] = places.get(item, 0) | 1 << k
+    rows = [(1 << len(new)) - 1]
+    for item in reversed(old):
+        matched = rows[-1] & places.get(item, 0)
+        rows.append((rows[-1] + matched | rows[-1] - matched) & rows[0])
+    i = j = 0
+    while i < len(old) and j < len(new):
+        if old[i] == new[j]:
+            yield i, j
+            i, j = i + 1, j + 1
+        elif rows[len(old) - i] >> (len(new) - j - 1) & 1:
+            j += 1
+        else:
+            i += 1
 
 
 def common_prefix(old: Sequence[str], new: Sequence[str]) -> int:

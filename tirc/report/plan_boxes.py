@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from tirc.passes.planning.plan import Placed, ScopePlan
@@ -14,6 +16,7 @@ class Box(NamedTuple):
     """Time counts only the moments at which some lifetime starts or stops."""
 
     placed: Placed
+    label: str
     number: int  # of the buffer in its scope
     start: int
     stop: int
@@ -25,7 +28,7 @@ def boxes_of(plan: ScopePlan) -> list[Box]:
     times = sorted({time for it in plan.buffers for time in (it.start, it.stop)})
     step = {time: number for number, time in enumerate(times)}
     takeovers = {(it.over, it.offset): it.start for it in plan.buffers if it.over is not None}
-    boxes = []
+    boxes, label = [], labeller(plan)
     for number, it in enumerate(plan.buffers):
         if it.offset is None or not it.bytes:
             continue
@@ -35,13 +38,14 @@ def boxes_of(plan: ScopePlan) -> list[Box]:
         for copy in range(drawn):
             last = copy if copy < drawn - 1 else it.copies - 1
             low, high = it.offset + copy * it.pitch, it.offset + last * it.pitch + it.bytes
-            boxes.append(Box(it, number, start, stop, low, high))
+            boxes.append(Box(it, label(it), number, start, stop, low, high))
     return boxes
 
 
-def label(placed: Placed, plan: ScopePlan) -> str:
-    """A buffer's name, with its function's if that is not the function of the first buffer."""
-    return placed.name if placed.function == plan.buffers[0].function else f"{placed.function}.{placed.name}"
+def labeller(plan: ScopePlan) -> Callable[[Placed], str]:
+    """Gives a buffer's name, with its function's unless that is the function that has the most buffers."""
+    usual = dict(Counter(it.function for it in plan.buffers).most_common(1))
+    return lambda placed: placed.name if placed.function in usual else f"{placed.function}.{placed.name}"
 
 
 def shortened(name: str, room: int) -> str:

@@ -6,7 +6,7 @@ from typing import Final
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tirc.passes.planning.plan import Plan, ScopePlan
-from tirc.report.plan_boxes import Box, boxes_of, headline, label, shortened
+from tirc.report.plan_boxes import Box, boxes_of, headline, shortened
 from tirc.report.text import visible
 
 _LEFT: Final = 110
@@ -56,14 +56,14 @@ def _panel(group: Element, scope: str, plan: ScopePlan) -> None:
     for offset in dict.fromkeys(plan.bytes * tick // _TICKS for tick in range(_TICKS + 1)):
         _add(group, "text", f"{offset:,}", x=-8, y=_HEIGHT - offset * up + 4, text_anchor="end", fill="#555")
     for box in boxes:
-        _box(_add(group, "g"), box, plan, across, up)
+        _box(_add(group, "g"), box, across, up)
     if plan.lower_bound < plan.bytes:
         level = _HEIGHT - plan.lower_bound * up
         _add(group, "line", x2=_WIDTH, y1=level, y2=level, stroke="#c22", stroke_dasharray="6 4")
 
 
-def _box(group: Element, box: Box, plan: ScopePlan, across: float, up: float) -> None:
-    placed, name = box.placed, label(box.placed, plan)
+def _box(group: Element, box: Box, across: float, up: float) -> None:
+    placed, name = box.placed, box.label
     x, y = box.start * across, _HEIGHT - box.high * up
     width, height = (box.stop - box.start) * across, (box.high - box.low) * up
     facts = f"{name}: {placed.elements:,} {placed.buffer.dtype}, {placed.bytes:,} bytes at {box.low:,}"

@@ -18,10 +18,6 @@ def visible(text: str) -> str:
     return "".join(char if char.isprintable() else _escape(char) for char in text)
 
 
-def visible_lines(text: str) -> str:
-    return "\n".join(map(visible, text.split("\n")))
-
-
 def _escape(char: str) -> str:
     return _TAB if char == "\t" else ascii(char)[1:-1]
 
