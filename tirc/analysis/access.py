@@ -51,6 +51,7 @@ from tirc.ir.build import int_value, integer
 from tirc.ir.dtype import dtype
 from tirc.ir.expr import DIVISIONS
 from tirc.ir.intrinsics import BARRIER
+from tirc.ir.shuffles import shuffle_call
 from tirc.ir.walk import handles_of, is_pointer, reaches_outside, statements, subexprs
 from tirc.ir.wmma import wmma_call
 
@@ -177,7 +178,8 @@ def is_barrier(stmt: Stmt) -> bool:
 
 
 def first_barrier(body: Iterable[Stmt]) -> Stmt | None:
-    return next(filter(is_barrier, statements(body)), None)
+    """The first statement at which threads wait for each other: a barrier, or a shuffle."""
+    return next((stmt for stmt in statements(body) if is_barrier(stmt) or shuffle_call(stmt)), None)
 
 
 def is_thread(loop: For) -> bool:
@@ -204,7 +206,7 @@ class Accesses:
         self.mentions: dict[Buffer, list[Site]] = {}
         #: Storages whose address a call may have kept, with the first pointer that gave it away.
         self.escapes: dict[Buffer, Expr] = {}
-        #: Variables of the loops that have a barrier inside.
+        #: Variables of the loops that have a barrier or a shuffle inside.
         self.synchronized: set[Var] = set()
         #: Each division of integers by anything but a constant other than zero.
         self.divisions: list[tuple[Site, Binary, Facts]] = []
@@ -337,7 +339,8 @@ class Accesses:
                 self._wmma(site, call)
             case Evaluate() if is_barrier(stmt):
                 self._barriers += 1
-                self.synchronized.update(loop.var for loop in site.loops)
+        if is_barrier(stmt) or shuffle_call(stmt):
+            self.synchronized.update(loop.var for loop in site.loops)
 
     def _mention(self, buffer: Buffer, site: Site) -> None:
         self.mentions.setdefault(self.places[buffer].storage, []).append(site)

@@ -13,6 +13,7 @@ from tirc.arith.linear import forms_in
 from tirc.errors import Diagnostic, note
 from tirc.ir import Block, For, Jump, LoopKind, Stmt, While
 from tirc.ir.walk import variables
+from tirc.ir.wmma import wmma_call
 
 _CLAIMS: Final = {
     LoopKind.PARALLEL: "run in parallel",
@@ -112,13 +113,15 @@ def spread_tile(accesses: Accesses, loop: For) -> Objection | None:
 
 
 def _threads_cooperate(accesses: Accesses, loop: For, a: Access, b: Access) -> bool:
-    """Whether a barrier stands between the accesses, or both belong to one reduction across threads."""
+    """Whether a barrier stands between the accesses, or they are one reduction or one wmma store."""
     if not is_thread(loop):
         return False
     if a.site.barriers != b.site.barriers:
         return True
     if any(inner.var in accesses.synchronized for inner in common_loops(a, b) if inner.thread is None):
         return True  # the pair may lie in different rounds, and the loop runs in order in any case
+    if a is b and loop.thread == "threadIdx.x" and wmma_call(a.site.stmt):
+        return loop.var not in a.byte_offset().vars  # the lanes of a warp store one tile together
     return _reduces_over(loop, a) and _reduces_over(loop, b)
 
 

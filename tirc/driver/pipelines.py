@@ -16,6 +16,7 @@ from tirc.passes.drop_dead_stores import DropDeadStores
 from tirc.passes.expand_wmma import ExpandWmma
 from tirc.passes.flatten import Flatten
 from tirc.passes.fold_storage import FoldStorage
+from tirc.passes.gpu.expand_shuffles import ExpandShuffles
 from tirc.passes.hoist_init import HoistInit
 from tirc.passes.lower_init import LowerInit
 from tirc.passes.lower_match_buffer import LowerMatchBuffer
@@ -82,7 +83,7 @@ def lowering(level: int = 1, *, checked: bool = True) -> list[Pass]:
 
 def for_cpu() -> list[Pass]:
     """What lowered text still needs before it becomes native code."""
-    return [ExpandWmma(), LowerThreads()]
+    return [ExpandWmma(), ExpandShuffles(), LowerThreads()]
 
 
 def native(level: int, *, checked: bool = True) -> list[Pass]:

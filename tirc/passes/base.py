@@ -13,6 +13,7 @@ from tirc.ir.walk import statements
 from tirc.passes.hardware import Hardware
 
 if TYPE_CHECKING:
+    from tirc.passes.gpu.device import Device
     from tirc.schedule.state import Schedule
 
 
@@ -31,6 +32,8 @@ class Context:
     entry: str | None = None
     constants: frozenset[str] = frozenset()
     hardware: Hardware = field(default_factory=Hardware)
+    #: The GPU to compile for. None stands for a CPU.
+    device: Device | None = None
     #: The schedules that have been applied, by the user or by passes, in order.
     schedules: list[Schedule] = field(default_factory=list)
     remarks: list[Diagnostic] = field(default_factory=list)

@@ -18,7 +18,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Final
 
-from tirc.analysis.access import is_barrier, is_shared, is_thread
+from tirc.analysis.access import first_barrier, is_shared, is_thread
 from tirc.analysis.claims import ends_early
 from tirc.analysis.scope import ScopedRewriter, entry_facts, facts_after, facts_inside
 from tirc.arith import Facts, Linear, Test, to_condition, to_expr
@@ -67,8 +67,8 @@ def _may_copy(loop: For, path: tuple[Stmt, ...]) -> bool:
     if not (loop.start.exact and loop.stop.exact) or ends_early(loop):
         return False
     inside = list(statements((loop,)))
-    if any(isinstance(it, For) and is_thread(it) for it in (*path, loop)) and any(
-        is_barrier(it) or (isinstance(it, Alloc) and is_shared(it.buffer)) for it in inside
+    if any(isinstance(it, For) and is_thread(it) for it in (*path, loop)) and (
+        first_barrier((loop,)) or any(isinstance(it, Alloc) and is_shared(it.buffer) for it in inside)
     ):
         return False  # threads would meet at different copies
     return size(*(expr for stmt in inside for expr in stmt.exprs)) <= _MAX_NODES

@@ -44,6 +44,8 @@ class ExprReader(Literals):
         self.untouched: set[Var] = set()
         #: The position of each declaration that could be revised.
         self.revisable: dict[Var | Buffer, int] = {}
+        #: Whether a shuffle or a part of an allreduce has been read.
+        self.has_collectives = False
 
     def expr(self, node: Node) -> Expr:
         read = _READERS.get(node.kind)

@@ -17,6 +17,7 @@ from tirc.syntax.statements import StmtReader
 
 if TYPE_CHECKING:
     from tirc.syntax.modules import ModuleReader
+from tirc.syntax.collectives import written_out
 from tirc.syntax.wmma import settled
 
 
@@ -32,7 +33,7 @@ def read_function(module: ModuleReader, node: Node) -> PrimFunc:
         reader = FunctionReader(module, revised)
         func = reader.read(node)
         if len(revised) == known:
-            return settled(func)
+            return settled(written_out(func) if reader.has_collectives else func)
 
 
 class FunctionReader(StmtReader):

@@ -131,7 +131,7 @@ _OUTSIDE: Final = {
         "an intrinsic of one GPU",
         _EARLIER,
     ),
-    "T.tvm_thread_allreduce T.tvm_warp_ T.comm_reducer T.CommReducer T.Reduce": (
+    "T.CommReducer T.Reduce": (
         "a lowered reduction",
         "write it as a block with a T.axis.reduce axis",
     ),
