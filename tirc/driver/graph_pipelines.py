@@ -9,6 +9,7 @@ from tirc.driver import pipelines
 from tirc.passes.base import Pass
 from tirc.passes.graph.call_in_place import CallInPlace
 from tirc.passes.graph.check_graphs import CheckGraphs
+from tirc.passes.graph.copy_skipped import CopySkipped
 from tirc.passes.graph.explicit_outputs import ExplicitOutputs
 from tirc.passes.graph.fold_constants import FoldConstants
 from tirc.passes.graph.hoist_temporaries import HoistTemporaries
@@ -39,6 +40,7 @@ def with_graphs(kernels: Sequence[Pass]) -> list[Pass]:
         *explicit,
         SplitStorage(),
         ViewReshapes(),
+        CopySkipped(),
         MergeKernels(),
         *kernels,
         HoistTemporaries(share.native),

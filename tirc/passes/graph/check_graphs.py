@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 from dataclasses import dataclass
+from functools import cached_property
 
 from tirc.analysis.graph.calls import Passing, fresh_outputs, pair_up
 from tirc.analysis.graph.folding import folding_of
@@ -57,7 +58,10 @@ class _Checker:
         for binding in bindings(graph.body):
             self._check_sizes(binding)
         self._memory = Memory(module, graph)
-        self._lifetimes = Lifetimes(self._memory, pins=False)
+
+    @cached_property
+    def _lifetimes(self) -> Lifetimes:
+        return Lifetimes(self._memory, pins=False)
 
     def check(self) -> None:
         for binding, touches in self._memory.touches.items():
