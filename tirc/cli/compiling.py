@@ -18,7 +18,7 @@ from tirc.cli.streams import stderr
 from tirc.cli.values import CAPACITY
 from tirc.driver.compilation import Compilation
 from tirc.driver.files import explaining, write_text
-from tirc.driver.manager import Step
+from tirc.driver.manager import Observer, Step
 from tirc.driver.options import Constants, Options
 from tirc.ir import Module
 
@@ -37,7 +37,9 @@ class Job:
     """The compilation of one file, as the command line shows it."""
 
     def __init__(self, options: Options, shown: Shown) -> None:
-        self.compilation = Compilation(options, [self._observe])
+        #: A command may add its own, before it compiles.
+        self.observers: list[Observer] = [self._observe]
+        self.compilation = Compilation(options, self.observers)
         self._shown = shown
         self._timings: list[tuple[str, float]] = []
         self._text = ""  # of the module after the last step; kept only for diffs and dumps

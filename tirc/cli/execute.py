@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tirc.backend.models import Model
     from tirc.backend.numbers import Array
     from tirc.backend.shim import Externs
+    from tirc.driver.profile import Profiler
 
 
 class Launch(NamedTuple):
@@ -76,7 +77,9 @@ def _launches(function: Callable[..., Any]) -> Callable[..., Any]:
     )(with_launch)
 
 
-def _prepare(job: Job, launch: Launch, file: str, externs: Externs) -> Ready:
+def _prepare(
+    job: Job, launch: Launch, file: str, externs: Externs, profiler: Profiler | None = None
+) -> Ready:
     from tirc.backend.inputs import random_arguments
     from tirc.driver.arrays import load_array, load_arrays, load_constants
 
@@ -99,6 +102,8 @@ def _prepare(job: Job, launch: Launch, file: str, externs: Externs) -> Ready:
         job.emit(prepared, "-")
         click.get_current_context().exit()
     arguments = random_arguments(module, entry, given, dict(launch.sizes), launch.seed)
+    if profiler is not None and not isinstance(main, PrimFunc):
+        prepared, arguments = profiler.instrument(prepared, entry, arguments)
     with job.timed("(load)" if launch.interpret else "(generate code)"), _interruptible():
         kernel = job.compilation.load(prepared, machine, externs, constants)
     job.finish()
@@ -194,28 +199,43 @@ def _summarise(ready: Ready, arrays: dict[str, Array], returned: object) -> None
         stdout.line(f"{ready.entry.name} returns {returned}")
 
 
-@command("tirc bench softmax.tir --size rows=4096 --threads 1 --seconds 0.2")
+@command(
+    "tirc bench softmax.tir --size rows=4096 --threads 1 --seconds 0.2",
+    "tirc bench residual.tir --size batch=8 --profile --seconds 0.1",
+)
 @click.argument("file")
 @click.option("--seconds", type=NON_NEGATIVE, default=1.0, help="How long to keep calling. Default: 1.")
+@click.option("--profile", is_flag=True, help="Give each kernel of a model its time and share of peak.")
 @compiles
 @_launches
-def bench(job: Job, launch: Launch, file: str, seconds: float) -> None:
+def bench(job: Job, launch: Launch, file: str, seconds: float, profile: bool) -> None:
     """Compile a program and time calls of it.
 
     Every call gets the same arrays, so they are as warm in the caches as they can be. The best call's
     arithmetic and bytes are set against what this machine is then measured to do at most.
     """
     from tirc.backend.shim import Externs
+    from tirc.driver.profile import Profiler
     from tirc.report.tables import duration, show_table
 
-    externs = Externs(launch.libs)
-    ready = _prepare(job, launch, file, externs)
+    if profile and launch.interpret:
+        click.get_current_context().fail("--profile times native code, so it cannot go with --interpret")
+    externs, profiler = Externs(launch.libs), Profiler() if profile else None
+    job.observers += [profiler.observe] if profiler else []
+    ready = _prepare(job, launch, file, externs, profiler)
     timing = externs.isolated(_interruptible()(lambda: measure(ready.kernel, ready.arguments, seconds)))
     times = map(duration, (timing.best, timing.median, timing.worst))
     row = (ready.entry.name, *times, str(timing.calls), duration(job.seconds))
     stdout.show(show_table(("function", "best", "median", "worst", "calls", "compile"), [row], "<>>>>>"))
+    threads, target = launch.threads or available_cores(), job.compilation.options.target
     if not launch.interpret:
-        _show_rates(ready, timing.best, launch.threads or available_cores(), job.compilation.options.target)
+        _show_rates(ready, timing.best, threads, target)
+    if profiler is not None and ready.is_graph:
+        from tirc.cli.profile import show_profile
+
+        rows = externs.isolated(_interruptible()(lambda: profiler.measure(ready.kernel, seconds)))
+        stdout.line("")
+        stdout.show(show_profile(rows, threads, target))
 
 
 def _show_rates(ready: Ready, seconds: float, threads: int, target: str | None) -> None:

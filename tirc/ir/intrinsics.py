@@ -32,5 +32,8 @@ PURE: Final = LANEWISE | {"reinterpret"}
 #: `tvm_storage_sync(scope)`: threads wait here for each other.
 BARRIER: Final = "tvm_storage_sync"
 
+#: A monotonic clock's nanoseconds, as an int64. It has no spelling: only the profiler's code holds it.
+CLOCK: Final = "tirc.clock"
+
 #: Hints that do nothing when they run. They are kept and printed.
 HINTS: Final = frozenset({"assume"})

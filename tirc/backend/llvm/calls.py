@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import combinations
+from time import CLOCK_MONOTONIC
 
 from tirc.backend.llvm.arena import REGION
 from tirc.backend.llvm.dot import DOT, dot
@@ -14,6 +15,7 @@ from tirc.backend.llvm.unit import Overlaps
 from tirc.backend.shim import Site
 from tirc.backend.shim.pointers import origin
 from tirc.ir import HANDLE, VOID, AccessPtr, Buffer, Call, Callee, Data, DType, Expr, PrimFunc, Var
+from tirc.ir.intrinsics import CLOCK
 from tirc.ir.rewrite import substitute
 
 
@@ -41,12 +43,19 @@ class Calls(Expressions):
         if call.callee is Callee.INTRINSIC and call.name == DOT:
             total, a, b = (self.value(arg) for arg in call.args)
             return dot(self.target, total, a, b, call.args[1].dtype, call.args[2].dtype)
+        if call.callee is Callee.INTRINSIC and call.name == CLOCK:
+            return self._now()
         if call.callee is Callee.INTRINSIC:  # a hint
             return self.fn.const(I32, 0)
         args = [self.value(arg) for arg in call.args]
         result = self._internal(call, args) if call.callee is Callee.FUNCTION else self._extern(call, args)
         self.after_effect()
         return result
+
+    def _now(self) -> Value:
+        fn, parts = self.fn, self.fn.alloca(I64, 2)
+        fn.call(fn.module.declare("clock_gettime", I32, [I32, PTR]), CLOCK_MONOTONIC, parts)
+        return fn.load(I64, parts) * 1_000_000_000 + fn.load(I64, fn.gep(I64, parts, 1))
 
     def _internal(self, call: Call, args: list[Value]) -> Value:
         fn, func = self.fn, self.unit.source.entry(call.name)

@@ -54,6 +54,7 @@ _MAX_GROWTH: Final = 16
 _FREE_BYTES: Final = 1 << 20
 #: With more arithmetic than this, even one run of a kernel repays scheduling it.
 _WORTH_SCHEDULING: Final = 50_000_000
+_TYPICAL_SIZE: Final = 512
 
 
 @dataclass(frozen=True)
@@ -206,7 +207,7 @@ def _with_plain_kernels(first: Graph, kernels: Kernels, others: list[Graph]) -> 
     marked: dict[str, str] = {}
     for name in called_by([first]):
         kernel = module.entry(name)
-        operations = operations_of([kernel], {})
+        operations = operations_of([kernel], dict.fromkeys(kernel.sizes, _TYPICAL_SIZE))
         if name not in shared and operations is not None and operations.total() < _WORTH_SCHEDULING:
             kernel = replace(kernel, attrs=with_attr(kernel.attrs, ONCE, True))
             if kernel.private:
