@@ -9,10 +9,10 @@ Each name loads when it is first used, so importing the package costs nothing.
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["Module", "TircError", "compile", "lower", "parse"]
+__all__ = ["Module", "TircError", "build", "compile", "lower", "parse"]
 
 if TYPE_CHECKING:
-    from tirc.driver.api import compile, lower, parse
+    from tirc.driver.api import build, compile, lower, parse
     from tirc.errors import TircError
     from tirc.ir import Module
 else:

@@ -35,11 +35,13 @@ def build(
     The library needs neither Python nor tirc, and its temporaries lie in an arena that the caller gives.
     With --threads 1 it needs no C library either.
     """
+    from tirc.driver.arrays import load_constants
+
     module = job.parse(file)
     if job.emits_schedule:
         job.emit(job.compilation.prepare(module, Machine(threads)), "-")
         return
-    request = Request(output, name, header, threads)
+    request = Request(output, name, header, threads, load_constants(job.compilation.options.constants, {}))
     files = build_files(job.compilation, module, request, lambda: job.timed("(generate code)"))
     job.finish()
     write_files(files)

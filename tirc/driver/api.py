@@ -14,6 +14,8 @@ from tirc.errors import Source, TircError
 from tirc.ir import Module
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from tirc.backend.shim import Libs
 
 #: A file's path, or its text.
@@ -93,16 +95,62 @@ def compile(
     """
     from tirc.backend.shim import Externs
 
-    if threads is not None and not (isinstance(threads, int) and threads >= 1):
-        raise OptionError(f"threads cannot be {threads!r}", hint="give 1 or more, or None for every core")
-    if not isinstance(constants, Mapping | None):
-        hint = "give a dict from the names of parameters to arrays, such as dict(numpy.load(path))"
-        raise TircError(f"constants cannot be a {type(constants).__name__}", hint=hint)
+    _check(threads, constants)
     options = Options(func, opt, strict_float, unchecked, target=target, simulate=simulate)
     compilation = _start(options, schedule, intrin, constants)
     machine = Machine(threads, interpret)
     prepared = compilation.prepare(compilation.select(parse(source)), machine)
     return compilation.load(prepared, machine, Externs(libs), constants)
+
+
+def build(
+    source: Program,
+    output: os.PathLike[str] | str,
+    *,
+    name: str | None = None,
+    header: os.PathLike[str] | str | None = None,
+    schedule: Text | None = None,
+    intrin: Text | Sequence[Text] = (),
+    simulate: bool = False,
+    func: str | None = None,
+    opt: int = 2,
+    threads: int | None = None,
+    constants: Mapping[str, object] | None = None,
+    target: str | None = None,
+    strict_float: bool = False,
+    unchecked: bool = False,
+) -> list[Path]:
+    """Writes a library and its C header, as `tirc build` does, and gives their paths.
+
+    output     its suffix says what to write: .o, .a, .so, .s or .ll
+    name       what the C names start with; by default, the output's name
+    header     by default, beside the output
+    threads    at most this many; with 1, the library needs no C library
+    constants  arrays for parameters of a graph function, by name: the library holds them
+
+    The others are those of `compile`.
+    """
+    from pathlib import Path
+
+    from tirc.driver.building import Request, build_files, write_files
+
+    _check(threads, constants)
+    options = Options(func, opt, strict_float, unchecked, target=target, simulate=simulate)
+    compilation = _start(options, schedule, intrin, constants)
+    request = Request(
+        os.fspath(output), name, None if header is None else os.fspath(header), threads, constants
+    )
+    files = build_files(compilation, compilation.select(parse(source)), request)
+    write_files(files)
+    return list(map(Path, files))
+
+
+def _check(threads: object, constants: object) -> None:
+    if threads is not None and not (isinstance(threads, int) and threads >= 1):
+        raise OptionError(f"threads cannot be {threads!r}", hint="give 1 or more, or None for every core")
+    if not isinstance(constants, Mapping | None):
+        hint = "give a dict from the names of parameters to arrays, such as dict(numpy.load(path))"
+        raise TircError(f"constants cannot be a {type(constants).__name__}", hint=hint)
 
 
 def _start(

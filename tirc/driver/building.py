@@ -5,16 +5,20 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import Final, NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from tirc.backend.library import names
 from tirc.backend.llvm.target import Target
-from tirc.driver.compilation import Compilation, _reachable, available_cores
+from tirc.driver.compilation import Compilation, available_cores, reachable
 from tirc.driver.files import explaining, replacing
-from tirc.driver.options import Machine, OptionError
+from tirc.driver.options import Machine, OptionError, Options
 from tirc.errors import TircError
-from tirc.ir import Module
+from tirc.ir import Module, PrimFunc
 from tirc.ir.rewrite import deep
+
+if TYPE_CHECKING:
+    from tirc.backend.library.interface import Interface
 
 SUFFIXES: Final = (".o", ".a", ".so", ".s", ".ll")
 #: For a machine whose cores cannot be counted now. The library starts no more threads than it finds cores.
@@ -39,7 +43,6 @@ def build_files(
 ) -> dict[str, bytes]:
     """The contents of each file, by its path. What follows the passes is done inside `generating`."""
     from tirc.backend.library import entry, formats, header
-    from tirc.backend.library.interface import Interface
     from tirc.backend.llvm import pool, unit
 
     options = compilation.options
@@ -58,13 +61,11 @@ def build_files(
     threads = request.threads or (available_cores() if target.name == "host" else DEFAULT_THREADS)
 
     prepared = compilation.prepare(module, Machine(threads))
-    main = prepared.main(options.func)
     settings = unit.Options(
         target, min(threads, pool.MAX_THREADS), options.strict_float, options.opt, standalone=True
     )
     with generating(), deep:
-        interface = Interface(_reachable(prepared, main.name), main, request.constants or {})
-        library = entry.generate(name, interface, settings)
+        library = entry.generate(name, _interface(prepared, options, request.constants or {}), settings)
         return {
             request.output: formats.contents(library, suffix),
             header_path: header.header(library).encode(),
@@ -78,6 +79,19 @@ def write_files(files: Mapping[str, bytes]) -> None:
             file = stack.enter_context(replacing(path))
             file.write(data)
             file.flush()
+
+
+def _interface(prepared: Module, options: Options, constants: Mapping[str, object]) -> Interface:
+    """What depends only on constants is computed now, on this machine."""
+    from tirc.backend.library.interface import Interface
+    from tirc.backend.llvm.model_images import with_constants
+
+    main = prepared.main(options.func)
+    if isinstance(main, PrimFunc):
+        return Interface(reachable(prepared, main.name), main)
+    graph, values = with_constants(prepared, main, constants, strict_float=options.strict_float)
+    module = reachable(replace(prepared, graphs=(graph,)), graph.name)
+    return Interface(module, graph, [leaf for own in values.values() for leaf in own])
 
 
 def _name(request: Request, stem: str, suffix: str) -> str:

@@ -45,7 +45,7 @@ class Compilation:
             check_constants(module, module.main(self.options.func), self.options.constants)
         if self.options.func is None:
             return module
-        return _reachable(module, module.main(self.options.func).name)
+        return reachable(module, module.main(self.options.func).name)
 
     def check(self, module: Module) -> Module:
         """Refuses a wrong program, and gives back a right one as the schedule, if any, leaves it."""
@@ -102,7 +102,7 @@ class Compilation:
 
             return loaded(self.image(prepared, machine, externs, constants or ()), constants)
         entry = prepared.main(self.options.func)
-        module = _reachable(prepared, entry.name)
+        module = reachable(prepared, entry.name)
         if isinstance(entry, PrimFunc):
             from tirc.backend.interpreter import Interpreter
 
@@ -119,7 +119,7 @@ class Compilation:
         from tirc.backend.llvm import Target, jit, unit
 
         entry = prepared.main(self.options.func)
-        module = _reachable(prepared, entry.name)
+        module = reachable(prepared, entry.name)
         target, threads = Target.named(self.options.target or "host"), machine.threads or available_cores()
         options = unit.Options(target, threads, self.options.strict_float, self.options.opt, externs)
         if isinstance(entry, PrimFunc):
@@ -193,7 +193,8 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _reachable(module: Module, entry: str) -> Module:
+def reachable(module: Module, entry: str) -> Module:
+    """The function `entry`, and those that it calls."""
     reached, latest = set[str](), {entry}
     if not isinstance(graph := module.by_name[entry], PrimFunc):
         from tirc.analysis.graph.folding import folding_of

@@ -6,18 +6,18 @@ offset of a buffer (its pointer is to its first element), and a graph's shapes, 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final, Literal, NamedTuple
 
 import numpy as np
 
 from tirc.analysis.effects import written_params
-from tirc.backend.arguments import check_elements, scalar_value
+from tirc.backend.arguments import scalar_value
 from tirc.backend.llvm.launcher import Launching
 from tirc.backend.numbers import Array
 from tirc.backend.sizes import Sizes, shape_equations
-from tirc.errors import TircError, suggest
+from tirc.errors import TircError
 from tirc.ir import Buffer, Const, Expr, Module, PrimFunc, Var
 from tirc.ir.build import binary
 from tirc.ir.graph import Graph, Leaf, Shape, leaves
@@ -37,9 +37,9 @@ class Parameter(NamedTuple):
 
 
 class Interface:
-    """`constants` are by the names of the parameters, as `--inputs` has them."""
+    """`constants` are the values of the entry's last parameters, one for each leaf."""
 
-    def __init__(self, module: Module, entry: PrimFunc | Graph, constants: Mapping[str, object]) -> None:
+    def __init__(self, module: Module, entry: PrimFunc | Graph, constants: Sequence[object] = ()) -> None:
         self.entry: Final = entry
         #: The variables that are not passed, in terms of those that are.
         self.derived: Final[dict[Var, Expr]] = {}
@@ -89,22 +89,19 @@ class Interface:
             self._results[buffer] = Parameter(buffer, "result", shape)
         return launching.func
 
-    def _bind(self, constants: Mapping[str, object]) -> None:
-        params = {it.name: it for it in self.func.params if it not in self._results}
+    def _bind(self, constants: Sequence[object]) -> None:
+        inputs = [it for it in self.func.params if it not in self._results]
         scalars: dict[Var, int | float] = {}
-        equations = []
-        for name, value in constants.items():
-            if (param := params.get(name)) is None:
-                hint = suggest(str(name), params) or f"its parameters are {', '.join(params) or 'none'}"
-                raise TircError(f"{self.entry.name} has no parameter {name}", self.entry.span, hint=hint)
+        for param, value in zip(inputs[len(inputs) - len(constants) :], constants, strict=True):
             if isinstance(param, Var):
                 scalars[param] = scalar_value(param, value)
             else:
-                self.constants[param] = array = np.asarray(value)
-                equations += shape_equations(param, check_elements(param, array))
+                self.constants[param] = np.asarray(value)
         sizes = Sizes(scalars)
-        sizes.solve(equations)
-        values = sizes.finish(replace(self.func, params=tuple(self.constants)))
+        sizes.solve(
+            [it for buffer, array in self.constants.items() for it in shape_equations(buffer, array.shape)]
+        )
+        values = sizes.finish(replace(self.func, params=()))
         self.derived.update((var, Const(value, var.dtype)) for var, value in values.items())
 
     def _zero_offsets(self) -> None:
