@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Final
 
 import numpy as np
@@ -29,24 +29,30 @@ def random_arguments(
     given: Mapping[str, Array | int | float],
     sizes: Mapping[str, int],
     seed: int = 0,
+    *,
+    draw: Callable[[Buffer | Var, tuple[int, ...]], Array] | None = None,
+    padding: int = 0,
 ) -> list[Array | int | float | None]:
     """A valid argument list for `func`. Arrays are fresh, aligned, and strided as declared.
 
-    A parameter's random values depend only on `seed`, its position and its shape.
+    A parameter's random values depend only on `seed`, its position and its shape; or `draw` gives
+    them, for an array's shape. Each stride that is left open skips `padding` elements.
     """
+
+    def drawn(param: Buffer | Var, shape: tuple[int, ...], position: int) -> Array:
+        return _random(param.dtype, shape, seed, position) if draw is None else draw(param, shape)
+
     integers = [param for param in func.params if isinstance(param, Var) and param.dtype.is_int]
     _check_names(func, given, "parameter", [var.name for var in (*func.params, *func.sizes)])
     _check_names(func, sizes, "size", [var.name for var in (*func.sizes, *integers)])
     arrays = {buffer: np.asarray(given[buffer.name]) for buffer in func.buffers if buffer.name in given}
-    values = _find_sizes(func, arrays, given, sizes)
+    values = _find_sizes(func, arrays, given, sizes, padding)
     args: list[Array | int | float | None] = []
     for position, param in enumerate(func.params):
         if isinstance(param, Buffer):
             try:
                 array = _allocate(param, values)
-                array[...] = (
-                    arrays[param] if param in arrays else _random(param.dtype, array.shape, seed, position)
-                )
+                array[...] = arrays[param] if param in arrays else drawn(param, array.shape, position)
             except (MemoryError, ValueError):  # NumPy's answer to a size past the address space
                 raise TircError(f"there is not enough memory for {param.name}", param.span) from None
             args.append(array)
@@ -55,7 +61,7 @@ def random_arguments(
         elif param in values:
             args.append(values[param])
         else:
-            args.append(scalar_value(param, _random(param.dtype, (), seed, position)))
+            args.append(scalar_value(param, drawn(param, (), position)))
     bind_arguments(module, func, args)
     return args
 
@@ -74,6 +80,7 @@ def _find_sizes(
     arrays: Mapping[Buffer, Array],
     given: Mapping[str, Array | int | float],
     chosen: Mapping[str, int],
+    padding: int,
 ) -> dict[Var, int | float]:
     known: dict[Var, int | float] = {}
     for var in (*func.params, *func.sizes):
@@ -93,11 +100,11 @@ def _find_sizes(
                 hint="pass " + " ".join(f"--size {var.name}=..." for var in unknown),
             )
     for buffer in func.buffers:
-        _choose_layout(buffer, sizes)
+        _choose_layout(buffer, sizes, padding)
     return sizes.finish(func)
 
 
-def _choose_layout(buffer: Buffer, sizes: Sizes) -> None:
+def _choose_layout(buffer: Buffer, sizes: Sizes, padding: int) -> None:
     """Gives each open stride the least value that keeps the elements apart, and an open offset 0."""
     shape = _shape(buffer, sizes.values)
     open_axes = [axis for axis, stride in enumerate(buffer.strides) if sizes.unknowns(stride)]
@@ -105,7 +112,8 @@ def _choose_layout(buffer: Buffer, sizes: Sizes) -> None:
         strides = [
             0 if sizes.unknowns(stride) else evaluate(stride, sizes.values) for stride in buffer.strides
         ]
-        sizes.values.update((var, reach(shape, strides)) for var in sizes.unknowns(buffer.strides[axis]))
+        least = reach(shape, strides) + padding
+        sizes.values.update((var, least) for var in sizes.unknowns(buffer.strides[axis]))
     sizes.values.update((var, 0) for var in sizes.unknowns(*buffer.layout))
 
 

@@ -1,0 +1,142 @@
+"""Running one side of a comparison on a trial. Native code runs in a child process, so it may crash."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import TYPE_CHECKING, Final, NamedTuple, cast
+
+import numpy as np
+
+from tirc.backend.numbers import Array
+from tirc.backend.shim import Externs
+from tirc.backend.shim.isolation import Counters, run_isolated
+from tirc.driver.compilation import Compilation, Kernel
+from tirc.driver.options import Machine, Options
+from tirc.driver.verify.instrument import ENDLESS, in_order, poisoned, with_fuel
+from tirc.driver.verify.trials import Trial, signature_of
+from tirc.errors import Diagnostic, TircError
+from tirc.ir import Buffer, Module, PrimFunc
+from tirc.passes.base import Pass
+
+if TYPE_CHECKING:
+    from tirc.backend.models import Model
+
+#: What a kernel's own result is called among its arrays.
+RETURNED: Final = "the result"
+#: The second program may take this many times the rounds that the first may, in one `while` loop.
+_LEEWAY: Final = 16
+
+
+class Engine(Enum):
+    """A value is the number of rounds that a `while` loop gets."""
+
+    INTERPRETER = 1 << 13
+    NATIVE = 1 << 22
+
+
+class CannotRun(TircError):
+    """No input would help: an extern kernel is missing, say."""
+
+
+class Outcome(NamedTuple):
+    """Every array argument after a run, by its position, and then the results; or the error."""
+
+    arrays: dict[int | str, Array]
+    error: Diagnostic | None = None
+
+    @property
+    def is_endless(self) -> bool:
+        return self.error is not None and self.error.message.endswith(ENDLESS)
+
+
+class Written:
+    """A program as it is written: in the interpreter, or at -O0 in order and with strict floats."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self._kernels: dict[tuple[str, Engine, bool], Kernel] = {}
+
+    def final(self, entry: str) -> Module:
+        """The form whose statements a message should show."""
+        return selected(self.module, entry)
+
+    def run(self, entry: str, trial: Trial, engine: Engine, externs: Externs, *, lenient: bool) -> Outcome:
+        """`lenient` gives its `while` loops more rounds."""
+        key = entry, engine, lenient
+        if key not in self._kernels:
+            self._kernels[key] = self._load(entry, engine, externs, engine.value * _LEEWAY**lenient)
+        kernel, func = self._kernels[key], signature_of(self.module, entry)
+        is_graph = not isinstance(self.module.by_name[entry], PrimFunc)
+        originals = {
+            at: np.asarray(it) for at, it in enumerate(trial.values) if isinstance(func.params[at], Buffer)
+        }
+
+        def changes() -> dict[int | str, Array]:
+            args = trial.arguments(self.module, func)
+            results: dict[int | str, Array] = {}
+            if is_graph:
+                results |= {
+                    f"out{at}": np.asarray(it) for at, it in enumerate(cast("Model", kernel).run(args))
+                }
+            elif (returned := kernel(*args)) is not None and func.returns.kind != "handle":
+                results[RETURNED] = np.asarray(returned)
+            for at, old in originals.items():
+                if (new := np.asarray(args[at]).reshape(old.shape)).tobytes() != old.tobytes():
+                    results[at] = new
+            return results
+
+        try:
+            is_native = engine is Engine.NATIVE
+            return Outcome(
+                {
+                    **originals,
+                    **(run_isolated(changes, Counters()) if is_native else externs.isolated(changes)),
+                }
+            )
+        except TircError as error:
+            return Outcome({}, error.diagnostic)
+
+    def _load(self, entry: str, engine: Engine, externs: Externs, rounds: int) -> Kernel:
+        compilation = Compilation(Options(entry, opt=0, strict_float=True))
+        machine, module = Machine(1, engine is Engine.INTERPRETER), selected(self.module, entry)
+        try:
+            if engine is Engine.NATIVE:
+                module = poisoned(compilation.prepare(in_order(module), machine))
+            return compilation.load(with_fuel(module, rounds), machine, externs)
+        except TircError as error:
+            raise cannot_run(error) from None
+
+
+class Compiled(Written):
+    """A program as `tirc run` compiles it, after `passes` if there are any. A refusal is raised here."""
+
+    def __init__(
+        self, module: Module, options: Options, threads: int = 2, passes: Sequence[Pass] = ()
+    ) -> None:
+        self._options, self._machine = options, Machine(threads)
+        compilation = Compilation(options)
+        if passes:
+            module = compilation.transform(module, passes)
+            compilation = Compilation(options._replace(schedule=None, stop_after=None))
+        super().__init__(compilation.prepare(compilation.select(module), self._machine))
+
+    def run(self, entry: str, trial: Trial, engine: Engine, externs: Externs, *, lenient: bool) -> Outcome:
+        return super().run(entry, trial, Engine.NATIVE, externs, lenient=lenient)
+
+    def _load(self, entry: str, engine: Engine, externs: Externs, rounds: int) -> Kernel:
+        module = with_fuel(poisoned(selected(self.module, entry)), rounds)
+        try:
+            return Compilation(self._options._replace(func=entry)).load(module, self._machine, externs)
+        except TircError as error:
+            raise cannot_run(error) from None
+
+
+def cannot_run(error: TircError) -> CannotRun:
+    _, message, span, notes, hint = error.diagnostic
+    return CannotRun(message, span, notes=notes, hint=hint)
+
+
+def selected(module: Module, entry: str) -> Module:
+    """`entry`, and the functions that it calls."""
+    return Compilation(Options(entry)).select(module)
