@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Final
 
 from tirc.driver import pipelines
+from tirc.passes.auto import AutoSchedule
 from tirc.passes.base import Pass
+from tirc.passes.fusion import FuseCalls
 from tirc.passes.graph.call_in_place import CallInPlace
 from tirc.passes.graph.check_graphs import CheckGraphs
 from tirc.passes.graph.copy_skipped import CopySkipped
@@ -36,6 +38,7 @@ def with_graphs(kernels: Sequence[Pass]) -> list[Pass]:
         return [*whole, *explicit, *kernels]
     return [
         *whole,
+        *([FuseCalls()] if AutoSchedule() in kernels else []),
         FoldConstants(),
         *explicit,
         SplitStorage(),
@@ -58,5 +61,5 @@ PIPELINES: Final = {name: _named(kernels) for name, kernels in pipelines.PIPELIN
 
 PASSES: Final[Mapping[str, type[Pass]]] = {
     **pipelines.PASSES,
-    **{step.name: type(step) for step in PIPELINES["lower"]()},
+    **{step.name: type(step) for step in with_graphs(pipelines.lowering(2))},
 }

@@ -8,9 +8,13 @@ They load when the pass runs.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Final
 
 from tirc.ir import Module
 from tirc.passes.base import Context, Pass
+
+#: Marks a kernel that `fuse-calls` made. No schedule of the user's can name it, so its steps are not printed.
+FUSED: Final = "tirc.fused"
 
 
 @dataclass(frozen=True)

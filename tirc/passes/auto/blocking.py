@@ -23,10 +23,10 @@ Block: TypeAlias = Mapping[Loop, int]
 #: Numbers of threads, and how much each counts.
 _THREADS: Final = {2: 0.75, 4: 0.15, 8: 0.07, 16: 0.03}
 #: The cycles that starting a task takes.
-_TASK: Final = 600
+TASK: Final = 600
 #: In cycles for each byte from beyond the second cache: if the core waits, and if it computes meanwhile.
-_FETCH: Final = 1 / 20
-_PREFETCH: Final = 1 / 100
+FETCH: Final = 1 / 20
+PREFETCH: Final = 1 / 100
 #: In cycles, for the prefetchers to find a new row.
 _RESTART: Final = 40
 #: In cycles for each vector.
@@ -68,6 +68,11 @@ def reach(use: Use, block: Block) -> int:
 
 def _ceil(count: int, size: int) -> int:
     return -(-count // size)
+
+
+def turns_for(tasks: int) -> float:
+    """`tasks`, and the turns in which a thread waits for the last of them."""
+    return sum(share * count * (_ceil(tasks, count) + 0.02) for count, share in _THREADS.items())
 
 
 def even_block(loop: Loop, most: int, multiple: int = 1) -> int:
@@ -181,11 +186,9 @@ class _Model:
         results = rows * columns / self._lanes * (1 + _TRANSPOSE * is_turned) * (3 if passes > 1 else 1)
         products = rows * columns * depth / self._rate
         if self._is_skinny and self._stride != 1:  # the lanes then lie along the reduction
-            return _TASK + passes * (products * (1 + 1 / columns) + panel * _FETCH)
+            return TASK + passes * (products * (1 + 1 / columns) + panel * FETCH)
         if self._is_skinny:
-            return _TASK + passes * (
-                products * self._slowdown(block, rows) + panel * _FETCH + depth * _RESTART
-            )
+            return TASK + passes * (products * self._slowdown(block, rows) + panel * FETCH + depth * _RESTART)
 
         packed = columns * depth * self._bytes
         copying = _COPY * self._stride if self._stride <= DENSE_STRIDE else _TRANSPOSE
@@ -197,7 +200,7 @@ class _Model:
         if self._stride == 1 and reach(across.operand, block) < columns * depth:
             copying, slowdown = 0, slowdown + 0.1  # overlapping windows are read where they lie
         cycles = products * slowdown + packed / self._hardware.vector_bytes * copying + results
-        cycles += panel * _FETCH + streamed * _PREFETCH
+        cycles += panel * FETCH + streamed * PREFETCH
 
         # These are used again: results, a sliding window, and the lines of a transposed operand.
         held = (
@@ -205,7 +208,7 @@ class _Model:
         )
         if reach(down.operand, block) < rows * depth or abs(down.operand.stride(stage.reducing[-1]) or 0) > 1:
             held += streamed
-        return _TASK + passes * (cycles + (2 * held * _FETCH if held + packed > l2 * 5 // 8 else 0))
+        return TASK + passes * (cycles + (2 * held * FETCH if held + packed > l2 * 5 // 8 else 0))
 
     def _slowdown(self, block: Block, rows: int) -> float:
         """How much longer than at the peak rate the register tiles take: for idle lanes, and for loads."""
@@ -224,10 +227,7 @@ class _Model:
         tasks = prod(_ceil(loop.size, block[loop]) for loop in shared)
         # A symbolic batch may well be 1, so the other loops must balance the threads.
         batches = prod(loop.size for loop in shared if loop.extent is None and block[loop] == 1)
-        each = tasks // batches
-        turns = batches * sum(
-            share * count * (_ceil(each, count) + 0.02) for count, share in _THREADS.items()
-        )
+        turns = batches * turns_for(tasks // batches)
         # A short last block saves about half of what it lacks.
         filled = prod(loop.size / block[loop] for loop in shared) / tasks
         return one * turns * (1 + filled) / 2 * (1 if filled == 1 else _RAGGED)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from tirc.analysis.graph.folding import runs_once
 from tirc.ir import Module
 from tirc.ir.walk import statements
+from tirc.passes.auto import FUSED
 from tirc.passes.auto.contractions import is_contraction, schedule_contraction
 from tirc.passes.auto.digits import split_digits
 from tirc.passes.auto.graph import Graph, blocks_in
@@ -21,17 +23,27 @@ from tirc.schedule.state import Schedule, without_root
 def schedule_module(module: Module, context: Context) -> Module:
     if not module.functions:
         return module
-    touched = [identity for earlier in context.schedules for identity in _touched(earlier)]
+    touched = scheduled_blocks(context)
     sch = Schedule(module, module.functions[0].name, strict_float=context.strict_float)
     for func in module.functions:
+        if runs_once(func):
+            continue
         sch.focus(func.name)
+        taken = len(sch.trace)
         graph = Graph(sch, context.hardware, touched)
         if graph.stages or graph.irregular:
             # A step may drop the very instances that are out of bounds, so they are refused first.
             CheckBounds(runtime=False).run(func, Context())
             _schedule(graph)
+        if FUSED in dict(func.attrs):
+            del sch.trace[taken:]
     context.schedules.append(sch)
     return sch.module
+
+
+def scheduled_blocks(context: Context) -> frozenset[object]:
+    """The identities of the blocks that the schedules so far have touched."""
+    return frozenset(identity for earlier in context.schedules for identity in _touched(earlier))
 
 
 def _touched(sch: Schedule) -> frozenset[object]:

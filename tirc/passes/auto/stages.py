@@ -5,6 +5,7 @@ The description only guides choices. What is legal is for the steps to say.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -126,7 +127,7 @@ class Stage:
     @cached_property
     def operations(self) -> int:
         """Roughly the arithmetic of one point, with equal expressions counted once."""
-        return sum(map(_cost, set(subexprs(*_values(self.block)))))
+        return operations(*_values(self.block))
 
     @property
     def work(self) -> int:
@@ -220,6 +221,17 @@ def _guess_atom(atom: Atom) -> int:
     return TYPICAL_SIZE
 
 
+def use_of(buffer: Buffer, indices: Iterable[Linear], facts: Facts) -> Use:
+    strides = tuple(guess(facts.index(stride)) for stride in strides_of(buffer))
+    size = prod(guess(facts.index(it)) for it in buffer.shape) * buffer.dtype.bytes
+    return Use(buffer, tuple(indices), strides, size)
+
+
+def operations(*values: Expr) -> int:
+    """Roughly their arithmetic, with equal expressions counted once."""
+    return sum(map(_cost, set(subexprs(*values))))
+
+
 def _cost(expr: Expr) -> int:
     if expr.exact or isinstance(expr, Load) or not expr.args:
         return 0
@@ -272,9 +284,7 @@ def stage_of(nest: Stmt, facts: Facts) -> Stage | None:
         return None
 
     def use(access: Load | Store) -> Use:
-        strides = tuple(guess(facts.index(stride)) for stride in strides_of(access.buffer))
-        size = prod(guess(facts.index(it)) for it in access.buffer.shape) * access.buffer.dtype.bytes
-        return Use(access.buffer, tuple(map(facts.index, access.indices)), strides, size)
+        return use_of(access.buffer, map(facts.index, access.indices), facts)
 
     writes, written = tuple(map(use, stores)), {store.buffer for store in stores}
     loads = (node for node in nodes if isinstance(node, Load) and node.buffer not in written)

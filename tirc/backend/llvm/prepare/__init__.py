@@ -43,7 +43,7 @@ from tirc.ir import (
     View,
 )
 from tirc.ir.rewrite import with_bodies
-from tirc.ir.stmt import BLOCKED
+from tirc.ir.stmt import BLOCKED, STREAMED
 from tirc.ir.walk import statements
 from tirc.passes.base import Context
 from tirc.passes.vectorize import Vectorize
@@ -97,7 +97,7 @@ class _Finder:
         for stmt in (part for whole in body for part in self._separated(whole)):
             found = self._statement(stmt, facts)
             first = parts[-1].nest if parts else None
-            if first and found.nest and found.nest.reducing and (both := found.nest.after(first)):
+            if first and found.nest and (both := found.nest.after(first) or first.before(found.nest)):
                 found = _Found((*parts.pop().body, *found.body), both)
             parts.append(found)
             facts = facts_after(facts, stmt)
@@ -111,6 +111,8 @@ class _Finder:
             self._is_blocked = True
             found = self._statement(stmt, facts)
             self._is_blocked = False
+            if found.nest and STREAMED in dict(stmt.attrs):
+                found = found._replace(nest=replace(found.nest, is_streamed=True))
             return _Found(self.finish([found])) if found.nest and found.nest.reducing else found
         if isinstance(stmt, For) and is_parallel(stmt) and self._tile is not stmt.var:
             outer, self._tile = self._tile, stmt.var

@@ -80,8 +80,9 @@ def _packing(nest: Nest, options: Options) -> Body | None:
     if (tile := choose_tile(converted, options)) is None:
         return None
     converted, tile = in_panels(converted, tile)
+    converted, last = converted.parted() if tile.staged else (converted, None)
     body = _tiled(packer.packed(converted, tile), tile, options)
-    body = scoped((*packer.before, *body, *packer.after))
+    body = scoped((*packer.before, *body, *packer.after, *(_copy(last, options) if last else ())))
     return _unless_thin(nest, body, options) if packer.before else body
 
 
@@ -103,11 +104,16 @@ def _unless_thin(nest: Nest, packing: Body, options: Options) -> Body:
 
 def _copy(nest: Nest, options: Options) -> Body:
     nest = nest.joined()
-    return _elementwise(nest, options) or plain(nest)
+    return (_elementwise(nest, options) if nest.axes else None) or plain(nest)
 
 
 def _tiled(nest: Nest, tile: Tile, options: Options) -> Body:
     """What whole tiles leave of a reducing axis is a nest of its own, unless it is masked."""
+    is_whole = all(axis in nest.spatial for axis in (tile.vector, *tile.factors))
+    if not is_whole or any(place.stride(tile.vector) not in (0, 1) for place in nest.later.values()):
+        nest, last = nest.parted()
+        if last is not None:
+            return _tiled(nest, tile, options) + _copy(last, options)
     is_dot = len(nest.reads) > 1 and all(
         it.buffer.dtype.bits >= 32 and it.stride(tile.vector) in (0, 1) for it in nest.reads.values()
     )

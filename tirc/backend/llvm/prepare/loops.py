@@ -7,7 +7,7 @@ followed by tiles of one register, and the lanes past the limit are masked.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from tirc.arith import ZERO, Linear, to_expr
 from tirc.backend.llvm.prepare.nest import Axis, Lanes, Nest, Point
@@ -32,6 +32,9 @@ class Shape(NamedTuple):
     def lanes(self, vector: Axis, offset: int = 0) -> Lanes:
         """Those of the register that starts at `offset`."""
         return Lanes(vector, min(self.width, self.size(vector) - offset), self.masked)
+
+
+_SCALAR: Final = Lanes(Axis(Var("lane", INT64), 1), 1)
 
 
 def int64(value: int) -> Const:
@@ -95,12 +98,13 @@ def whole_tiles(nest: Nest, axes: tuple[Axis, ...], shape: Shape) -> tuple[Nest,
 
 def plain(nest: Nest) -> Body:
     """Scalar loops."""
+    nest, last = nest.parted()
 
     def each_place(point: Point, shape: Shape) -> Body:
         def step(at: Point, _: Shape) -> Body:
-            return (nest.store(nest.evaluate(nest.value, at, Lanes(nest.axes[0], 1), {}), at),)
+            return (nest.store(nest.evaluate(nest.value, at, _SCALAR, {}), at),)
 
         first = () if nest.initial is None else (nest.store(nest.initial, point),)
         return (*first, *tile_loops(nest, nest.reducing, shape, point, step))
 
-    return tile_loops(nest, nest.spatial, Shape({}), {}, each_place)
+    return tile_loops(nest, nest.spatial, Shape({}), {}, each_place) + (plain(last) if last else ())

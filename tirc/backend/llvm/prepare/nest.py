@@ -13,7 +13,7 @@ Strides may be symbolic, and a symbolic bound or a guard such as `j < n - 64 * t
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise, permutations
 from typing import Final, NamedTuple
@@ -114,6 +114,11 @@ class Nest:
     guards: frozenset[Linear] = frozenset()
     #: The reads that are only prefetched. The value does not mention them.
     ahead: tuple[Var, ...] = ()
+    #: What each place is set to last, in terms of `own` and the `later` reads, if the nest does that.
+    final: Expr | None = None
+    later: Mapping[Var, Place] = field(default_factory=dict)
+    #: Whether the operand that its rows share is followed in memory by the next nest's.
+    is_streamed: bool = False
 
     @cached_property
     def spatial(self) -> tuple[Axis, ...]:
@@ -159,7 +164,7 @@ class Nest:
 
     @property
     def places(self) -> tuple[Place, ...]:
-        return self.place, *self.reads.values()
+        return self.place, *self.reads.values(), *self.later.values()
 
     @property
     def footprint(self) -> int:
@@ -173,6 +178,7 @@ class Nest:
             place=self.place.at(point),
             value=substitute(self.value, values) if values else self.value,
             reads={name: place.at(point) for name, place in self.reads.items()},
+            later={name: place.at(point) for name, place in self.later.items()},
         )
 
     def inside(self, axis: Axis, start: Linear = ZERO) -> Nest | None:
@@ -181,7 +187,7 @@ class Nest:
         for place in self.places:
             if (slope := place.offset.slope(axis.var)) is None or not own.isdisjoint(slope.vars):
                 return None
-        if self.initial is not None and not self.place.stride(axis):
+        if (self.initial or self.final) and not self.place.stride(axis):
             return None
         if any(axis.var in it.trips.vars for it in self.axes):
             return None
@@ -220,12 +226,28 @@ class Nest:
 
     def after(self, first: Nest) -> Nest | None:
         """One nest for both, if `first` does nothing but set the same places to a constant."""
-        if self.initial is not None or not isinstance(first.value, Const) or first.reducing:
+        if self.initial or not self.reducing or not isinstance(first.value, Const) or first.reducing:
             return None
         runs = all(axis.limit is None for axis in self.reducing)
         if runs and first.guards == self.guards and first._region() == self._region():
             return replace(self, initial=first.value)
         return None
+
+    def before(self, last: Nest) -> Nest | None:
+        """One nest for both, if this reduces to one place, and `last` only changes what that holds."""
+        is_plain = not (last.axes or last.lazy or last.guards or self.guards or self.spatial or self.final)
+        if is_plain and last.place == self.place and last.mentions.keys() <= {last.own, *last.reads}:
+            runs = self.reducing and all(axis.limit is None for axis in self.reducing)
+            final = substitute(last.value, {last.own: self.own})
+            return replace(self, final=final, later=last.reads) if runs else None
+        return None
+
+    def parted(self) -> tuple[Nest, Nest | None]:
+        """The nest without its final value, and a nest for that."""
+        if self.final is None:
+            return self, None
+        last = Nest(self.spatial, self.place, self.final, self.own, self.later, frozenset(), self.facts)
+        return replace(self, final=None, later={}), last
 
     def _region(self) -> tuple[Place, list[tuple[Linear, Linear]]]:
         runs: list[tuple[Linear, Linear]] = []

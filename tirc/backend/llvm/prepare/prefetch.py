@@ -2,6 +2,7 @@
 
 A softmax reads its rows, computes exponentials in the cache, and writes its rows. Alone, the first and the
 last nest wait for memory. So the one between asks for the rows to be written, and for the next tile's input.
+Likewise each register tile of a product asks for its share of the next panel of weights.
 """
 
 from __future__ import annotations
@@ -13,7 +14,8 @@ from typing import Final
 
 from tirc.arith import ZERO, Linear
 from tirc.backend.llvm.prepare.nest import Axis, Nest, Place, Point
-from tirc.ir import VOID, Body, Call, Callee, Evaluate, Expr, Var
+from tirc.backend.llvm.prepare.tiles import Tile
+from tirc.ir import VOID, Body, Call, Callee, Evaluate, Expr, Stmt, Var
 from tirc.ir.walk import subexprs
 
 #: Its operand is a load, which is not made and may be out of bounds. It is the back end's own.
@@ -23,6 +25,9 @@ _MATH_FUNCTION: Final = 12
 #: With fewer operations to a point, a nest waits for memory itself.
 _BUSY: Final = 12
 _MOST_STREAMS: Final = 3
+#: With more tiles, or fewer elements, the first tile's wait for a panel is a small part of the time.
+_MOST_TILES: Final = 64
+_LEAST_PANEL: Final = 1024
 
 
 def with_prefetches(nests: Sequence[Nest], tile: Var) -> dict[int, Nest]:
@@ -49,8 +54,36 @@ def with_prefetches(nests: Sequence[Nest], tile: Var) -> dict[int, Nest]:
 
 
 def prefetches(nest: Nest, point: Point) -> Body:
-    loads = (nest.load(nest.reads[name], point) for name in nest.ahead)
-    return tuple(Evaluate(Call(Callee.INTRINSIC, PREFETCH, (load,), VOID)) for load in loads)
+    return tuple(prefetch(nest, nest.reads[name], point) for name in nest.ahead)
+
+
+def prefetch(nest: Nest, place: Place, point: Point) -> Stmt:
+    return Evaluate(Call(Callee.INTRINSIC, PREFETCH, (nest.load(place, point),), VOID))
+
+
+def next_panel(nest: Nest, tile: Tile, line: int) -> list[Place]:
+    """What each step of a tile fetches, so that all tiles together walk once over the next panel."""
+    rows = [axis for axis in nest.spatial if axis != tile.vector]
+    count, tall = prod(axis.extent for axis in rows), prod(map(tile.size, rows))
+    panels = [
+        it for it in nest.reads.values() if it.stride(tile.vector) == 1 and not any(map(it.stride, rows))
+    ]
+    if not nest.is_streamed or not panels or tile.packed or not 1 < count / tall <= _MOST_TILES:
+        return []
+    panel = panels[0]
+    width = min(panel.stride(axis) for axis in nest.reducing)
+    if width <= 0 or (size := width * prod(axis.extent for axis in nest.reducing)) < _LEAST_PANEL:
+        return []
+    stride, each = -(-width * tall // count), -(-size // count)
+    start = _origin(nest, panel) + size + _number(rows) * each + _number(nest.reducing) * stride
+    return [Place(panel.buffer, start + at) for at in range(0, stride, line // panel.buffer.dtype.bytes)]
+
+
+def _number(axes: Sequence[Axis]) -> Linear:
+    """How many points come before this one."""
+    return Linear.sum(
+        Linear.of(it.var) * prod(a.extent for a in axes[at + 1 :]) for at, it in enumerate(axes)
+    )
 
 
 def _points(nest: Nest) -> int:

@@ -18,6 +18,7 @@ from tirc.analysis.reduction import identity
 from tirc.backend.llvm.dot import DOT
 from tirc.backend.llvm.prepare.loops import Shape, int64, named, shifted, tile_loops
 from tirc.backend.llvm.prepare.nest import Axis, Lanes, Nest, Point
+from tirc.backend.llvm.prepare.prefetch import next_panel, prefetch
 from tirc.backend.llvm.prepare.tiles import Tile, narrow_factors
 from tirc.backend.llvm.unit import Options
 from tirc.ir import (
@@ -55,6 +56,8 @@ class _Registers:
 
     def __init__(self, nest: Nest, tile: Tile, options: Options) -> None:
         self._nest, self._tile, self._registers = nest, tile, options.target.registers
+        self._last = nest.parted()[1]
+        self._ahead = next_panel(nest, tile, options.target.caches.line)
         # Unrolled, the steps of a sliding window share loads, which LLVM keeps at the accumulators' cost.
         self._is_sliding = any(
             nest.elements(place) < prod(axis.extent for axis in nest.axes if place.stride(axis))
@@ -98,14 +101,18 @@ class _Registers:
             if self._across and here.masked:  # what is left of the axis goes to the first registers
                 first = [(offsets, held) for offsets, _, held in parts if not offsets[vector]]
                 return tuple(self._step(shifted(point, it), here.lanes(vector), held) for it, held in first)
-            return tuple(self._step(shifted(point, offsets), lanes, held) for offsets, lanes, held in parts)
+            steps = (self._step(shifted(point, offsets), lanes, held) for offsets, lanes, held in parts)
+            return *(prefetch(nest, it, point) for it in self._ahead), *steps
 
         loops = tile_loops(nest, nest.reducing, shape, origin, step)
         if self._is_sliding and 3 * len(parts) > 2 * self._registers:
             loops = map_statements(loops, _rolled)
         body = [*before, *loops]
         for at, lanes, siblings in results.values():
-            body.append(nest.store(self._total(siblings, at, body), at, lanes))
+            total = self._total(siblings, at, body)
+            if last := self._last:
+                total = last.evaluate(last.value, at, lanes, {last.own: total})
+            body.append(nest.store(total, at, lanes))
         return tuple(body)
 
     def _step(self, point: Point, lanes: Lanes, held: Load) -> Store:

@@ -1,0 +1,263 @@
+"""Merging formulas, so that fewer tensors are stored.
+
+- A formula that only moves elements, as a reshape, a transpose or a broadcast does, goes into its readers.
+- An elementwise formula goes into its reader if no element is then computed twice.
+- A fold goes into an elementwise reader, which becomes its *epilogue*.
+- Padding and concatenation are cut into pieces. A fold then goes into its piece, and so writes in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Final
+
+from tirc.arith import ONE, Linear, to_expr
+from tirc.arith.linear import tests_in
+from tirc.ir import INT64, Buffer, Const, Expr, Load, Select, Var
+from tirc.ir.rewrite import substitute
+from tirc.ir.walk import size, subexprs
+from tirc.passes.auto.digits import divided
+from tirc.passes.fusion.formulas import Formula, Network, Piece
+
+#: No formula grows past this many nodes, nor is cut into more pieces.
+_MAX_NODES: Final = 300
+_MAX_PIECES: Final = 64
+
+
+def merge_formulas(net: Network) -> None:
+    for tensor in net.in_order():
+        if (piece := net.whole(tensor)) and _is_move(piece):
+            _inline_move(net, piece)
+    # Readers come first, so that reads which inlining makes equal count once.
+    for tensor in net.in_order()[::-1]:
+        if (piece := net.whole(tensor)) and not piece.fold:
+            _inline_arithmetic(net, piece)
+    for tensor in net.in_order():
+        if (piece := net.whole(tensor)) and piece.fold:
+            net.define(tensor, (by_digits(piece),))
+        elif piece and (absorbed := _absorbing(net, piece)):
+            _replace(net, tensor, (absorbed,))
+
+
+def _replace(net: Network, tensor: Buffer, formula: Formula) -> None:
+    sources = net.sources(tensor)
+    net.define(tensor, formula)
+    for source in sources:
+        net.release(source)
+
+
+def by_digits(piece: Piece) -> Piece:
+    """With each loop split by what an index divides it by, so that accesses move in even steps."""
+    while found := next(divided(piece.reads, (*piece.spatial, *piece.reducing)), None):
+        loop, divisor = found
+        high, low = loop.var.fresh(), loop.var.fresh()
+        digits = {high: Linear(loop.size // divisor), low: Linear(divisor)}
+        spatial, reducing = (
+            {
+                new: it
+                for var in group
+                for new, it in (digits if var is loop.var else {var: group[var]}).items()
+            }
+            for group in (piece.extents, piece.fold.extents if piece.fold else {})
+        )
+        piece = piece.moved({loop.var: Linear.of(high) * divisor + Linear.of(low)}, spatial, reducing)
+    return piece
+
+
+def _is_move(piece: Piece) -> bool:
+    return not piece.fold and isinstance(piece.value, Load | Const) and size(piece.value) <= _MAX_NODES
+
+
+def _with_inlined(reader: Piece, producer: Piece) -> Piece | None:
+    """An exact value or an index that is not would wrap in other places than before, so those stay."""
+    loads = [it for it in subexprs(*reader.exprs) if isinstance(it, Load) and it.buffer is producer.tensor]
+    if producer.value.exact or not all(index.exact for load in loads for index in load.indices):
+        return None
+    if size(*reader.exprs) + len(loads) * size(producer.value) > 4 * _MAX_NODES:
+        return None
+
+    def inlined(load: Load) -> Expr:
+        if load.buffer is not producer.tensor:
+            return load
+        point = producer.solve(map(reader.facts.index, load.indices), reader.facts)
+        return substitute(
+            producer.value, {var: to_expr(it, reader.facts, INT64) for var, it in point.items()}
+        )
+
+    merged = reader.with_loads(inlined).simplified().joining(producer)
+    return merged if size(*merged.exprs) <= _MAX_NODES else None
+
+
+def _evaluations(reader: Piece, tensor: Buffer) -> int:
+    return len(reader.reads_of(tensor)) * reader.points * reader.depth
+
+
+def _inline_move(net: Network, move: Piece) -> None:
+    readers = [piece for it in net.readers(move.tensor) if (piece := net.whole(it))]
+    is_once = sum(_evaluations(it, move.tensor) for it in readers) <= move.points
+    in_rows = all(use.stride(loop) in (0, 1) for use in move.reads for loop in move.spatial[-1:])
+    for reader in readers:
+        if (merged := _with_inlined(reader, move)) is None:
+            continue
+        split = by_digits(merged)
+        is_regular = all(map(split.is_affine, split.reads)) or not all(map(reader.is_affine, reader.reads))
+        if reader.fold:
+            pays = is_regular and (is_once or in_rows or reader.is_contraction)
+        else:
+            pays = is_once or _is_move(reader) or (in_rows and is_regular)
+        if pays:
+            _replace(net, reader.tensor, (merged,))
+
+
+def _inline_arithmetic(net: Network, piece: Piece) -> None:
+    match [net.whole(it) for it in net.readers(piece.tensor)]:
+        case [Piece() as reader] if net.is_private(piece.tensor, reader.tensor):
+            is_once = _evaluations(reader, piece.tensor) <= piece.points or _is_guarded(reader, piece)
+            is_regular = not reader.fold or all(map(piece.is_affine, piece.reads))
+            if is_once and is_regular and (merged := _with_inlined(reader, piece)):
+                _replace(net, reader.tensor, (merged,))
+
+
+def _is_guarded(reader: Piece, producer: Piece) -> bool:
+    """Whether `reader` has more points only because it pads the producer, or joins others to it."""
+    reads = reader.reads_of(producer.tensor)
+    if reader.fold or len(reads) != 1 or not all(map(reads[0].stride, reader.spatial)):
+        return False
+    return sum(_evaluations(it, producer.tensor) for it in cut(reader)) <= producer.points
+
+
+def _absorbing(net: Network, piece: Piece) -> Piece | None:
+    """`piece` as the epilogue of the last fold that it alone reads."""
+    for use in piece.reads[::-1] if not piece.fold else ():
+        producer = net.whole(use.buffer)
+        if producer is None or not producer.fold or not net.is_private(use.buffer, piece.tensor):
+            continue
+        readers = [it for it in net.formulas[piece.tensor] if it.reads_of(use.buffer)]
+        is_once = readers == [piece] and _evaluations(piece, use.buffer) <= producer.points
+        if is_once and (absorbed := _with_fold(by_digits(piece), producer)):
+            return absorbed
+    return None
+
+
+def _with_fold(reader: Piece, producer: Piece) -> Piece | None:
+    facts, fold = reader.facts, producer.fold
+    loads = [load for load in reader.loads if load.buffer is producer.tensor]
+    use = reader.loads[loads[0]]
+    if fold is None or len(reader.reads_of(use.buffer)) > 1 or not all(map(use.moves_with, reader.spatial)):
+        return None
+    if size(reader.value) + size(producer.value) > _MAX_NODES or not reader.is_affine(use):
+        return None
+    if not all(it.exact for load in loads for it in load.indices):
+        return None
+    # The fold runs at every point, also where a guard would have skipped the load.
+    if not all(
+        facts.within(it, facts.index(end)) for it, end in zip(use.indices, use.buffer.shape, strict=True)
+    ):
+        return None
+    point = {var: to_expr(it, facts, INT64) for var, it in producer.solve(use.indices, facts).items()}
+    result = substitute(producer.value, point)
+    merged = reader.with_loads(lambda load: result if load.buffer is use.buffer else load)
+    merged = replace(merged, fold=fold._replace(step=substitute(fold.step, point)), span=producer.span)
+    merged = by_digits(merged.simplified()).joining(producer)
+    stays_regular = all(map(merged.is_affine, merged.operands)) or not all(
+        map(producer.is_affine, producer.operands)
+    )
+    return merged if stays_regular else None
+
+
+# Pieces
+
+
+def cut(piece: Piece) -> Formula:
+    """In pieces that no guard on a single loop divides, or whole if there would be too many."""
+    done: list[Piece] = []
+    pending = [piece]
+    while pending and len(done) + len(pending) <= _MAX_PIECES:
+        part = pending.pop()
+        if (border := _border(part)) is None:
+            done.append(part)
+        else:
+            var, at = border
+            after = part.moved({var: Linear.of(var) + at}, {**part.extents, var: part.extents[var] - at})
+            pending += after, part.moved({}, {**part.extents, var: at})
+    return (piece,) if pending else tuple(done)
+
+
+def _border(piece: Piece) -> tuple[Var, Linear] | None:
+    """A loop, and its first iteration on the other side of some guard."""
+    facts, sizes = piece.facts, piece.sizes
+    for node in subexprs(piece.value) if not piece.fold else ():
+        tests = (
+            tests_in(facts.formula(node.condition))
+            if isinstance(node, Select) and node.condition.exact
+            else []
+        )
+        for loop in piece.spatial:
+            for form, op in tests:
+                if (
+                    op == ">="
+                    and form.vars - sizes.sizes == {loop.var}
+                    and form.slope(loop.var) in (ONE, -ONE)
+                ):
+                    at = facts.threshold(form, loop.var)
+                    room = at if at.terms else at - 1, piece.extents[loop.var] - at
+                    is_inside = all(map(sizes.nonnegative, room)) and room[1].value != 0
+                    if is_inside and not at.volatile and facts.decide(node.args[0]) is None:
+                        return loop.var, at
+    return None
+
+
+def write_in_place(net: Network, is_tiled: Callable[[Piece], bool]) -> None:
+    """Cuts each concatenation that folds can write into, and the padding around pieces that are tiled."""
+    for tensor in net.in_order():
+        piece = net.whole(tensor)
+        if piece is None or tensor in net.constants or len(parts := cut(piece)) == 1:
+            continue
+        near = [
+            it for other in (*net.sources(tensor), *net.readers(tensor)) for it in net.formulas.get(other, ())
+        ]
+        filled = [part for part in parts if part.loads]
+        is_near_tiles = any(map(is_tiled, near))
+        if len(filled) == 1 and not is_near_tiles:
+            continue
+        net.define(tensor, parts)
+        if len(filled) == 1 and tensor not in net.pinned:
+            _read_from_padded(net, filled[0])
+        for at, part in enumerate(parts):
+            if absorbed := _absorbing(net, part):
+                formula = net.formulas[tensor]
+                _replace(net, tensor, (*formula[:at], absorbed, *formula[at + 1 :]))
+        if net.formulas[tensor] is parts and not is_near_tiles:
+            net.define(tensor, (piece,))
+
+
+def _read_from_padded(net: Network, copy: Piece) -> None:
+    """If the piece is a shifted copy of a whole fold, the fold's other readers read the copy."""
+    source = net.whole(copy.value.buffer) if isinstance(copy.value, Load) else None
+    if source is None or not source.fold or source.tensor in net.pinned or source.tensor in net.constants:
+        return
+    indices, shape = copy.reads[0].indices, map(net.sizes.index, source.tensor.shape)
+    if len(indices) != len(copy.place) or not all(
+        copy.extents.get(index.atom) == extent if isinstance(index.atom, Var) else extent == ONE
+        for index, extent in zip(indices, shape, strict=True)
+    ):
+        return
+    shifts = [place - index for place, index in zip(copy.place, indices, strict=True)]
+    if any(not shift.vars <= net.sizes.sizes for shift in shifts):
+        return
+
+    def redirected(reader: Piece) -> Piece:
+        def shifted(load: Load) -> Expr:
+            if load.buffer is not source.tensor:
+                return load
+            forms = (reader.facts.index(it) + shift for it, shift in zip(load.indices, shifts, strict=True))
+            return load.on(copy.tensor, tuple(to_expr(it, reader.facts, INT64) for it in forms))
+
+        return reader.with_loads(shifted).joining(copy)
+
+    readers = [it for it in net.readers(source.tensor) if it is not copy.tensor]
+    pieces = [piece for reader in readers for piece in net.formulas[reader]]
+    if all(it.exact for piece in pieces for load in piece.loads for it in load.indices):
+        for reader in readers:
+            net.define(reader, tuple(map(redirected, net.formulas[reader])))
