@@ -33,6 +33,8 @@ def complete(monkeypatch, capfd):
         ("tirc lower --stop-after flat", ["flatten"]),
         ("tirc passes simp", ["simplify"]),
         ("tirc run --target hasw", ["haswell"]),
+        ("tirc run --target = hasw", ["haswell"]),
+        ("tirc run --target cuda : sm_90", ["sm_90"]),
         ("tirc tensorize --use dot_16x4_v", ["dot_16x4_vnni"]),
         ("tirc tensorize --block ", []),
     ],

@@ -5,24 +5,25 @@ What a value completes to follows from the name that help gives it, so a new opt
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 
 import click
-from click.shell_completion import (
-    BashComplete,
-    CompletionItem,
-    FishComplete,
-    ShellComplete,
-    ZshComplete,
-    shell_complete,
-)
+from click.shell_completion import BashComplete, CompletionItem, FishComplete, ShellComplete, ZshComplete
 
 from tirc.cli import COMPLETION_VARIABLE
 from tirc.cli.app import COMMANDS, root
 from tirc.cli.common import Command, command
 from tirc.cli.streams import stdout
 
-_SHELLS: dict[str, type[ShellComplete]] = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
+
+class _Fish(FishComplete):
+    """A list of passes holds commas, which click's script would take for its own."""
+
+    source_template = FishComplete.source_template.replace('string split ","', 'string split -m 1 ","')
+
+
+_SHELLS: dict[str, type[ShellComplete]] = {"bash": BashComplete, "zsh": ZshComplete, "fish": _Fish}
 #: Gives what may take the place of a word that is being typed.
 Completer = Callable[[str], list[CompletionItem]]
 
@@ -42,7 +43,21 @@ def completion(shell: str) -> None:
 
 def answer(request: str) -> int:
     """Prints the completions that the script asks for through the environment, and gives an exit status."""
-    return shell_complete(_Completing("tirc", params=root.params), {}, "tirc", COMPLETION_VARIABLE, request)
+    name = request.removesuffix("_complete")
+    if name not in _SHELLS:
+        return 2
+    shell = _SHELLS[name](_Completing("tirc", params=root.params), {}, "tirc", COMPLETION_VARIABLE)
+    before, typed = shell.get_completion_args()
+    kept = 0  # characters of `typed` that the shell does not replace
+    if name == "bash":  # it makes a word of each = and :, as in --target=cuda:sm_90
+        *before, typed = re.sub(r"\0([=:])\0?", r"\1", "\0".join([*before, typed])).split("\0")
+        kept = max(typed.rfind("="), typed.rfind(":")) + 1
+    option = typed[: typed.find("=") + 1] if typed.startswith("-") else ""  # click leaves it out
+    for item in shell.get_completions(before, typed):
+        if item.type == "plain":
+            item.value = (option + item.value)[kept:]
+        stdout.write(f"{shell.format_completion(item)}\n")
+    return 0
 
 
 class _Completing(Command, click.Group):
@@ -100,9 +115,10 @@ def _passes(typed: str) -> list[CompletionItem]:
 
 
 def _targets(typed: str) -> list[CompletionItem]:
-    from tirc.backend.llvm.target import NAMES
+    from tirc.backend.llvm import target
+    from tirc.passes.gpu import device
 
-    return _starting(typed, NAMES)
+    return _starting(typed, (*target.NAMES, *device.NAMES))
 
 
 def _intrinsics(typed: str) -> list[CompletionItem]:
