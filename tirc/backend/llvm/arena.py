@@ -96,14 +96,14 @@ class Arena:
         fn.emit(VOID, 'fence syncscope("singlethread") seq_cst')
         return data if align == ALIGN else fn.gep(I8, data, -data.cast("ptrtoint", I64) & align - 1)
 
-    def lend(self, place: Value, need: Need | None, shares: int, span: Span | None) -> None:
-        """Describes, at `place`, the first of `shares` regions. A recursive call has no `need` yet."""
-        most = None if need is None else self._most(self._frame.facts.index(need.bytes), need.bytes)
+    def lend(self, place: Value, need: Need, shares: int, span: Span | None) -> None:
+        """Describes, at `place`, the first of `shares` regions."""
+        most = self._most(self._frame.facts.index(need.bytes), need.bytes)
         most = None if most is None else most * shares
-        if need is not None and need.keeps:
+        if need.keeps:
             start, size = self._keep(None if need.is_open else most, "a temporary", span)
         else:
-            self._is_open |= need is None or need.is_open
+            self._is_open |= need.is_open
             self._reach(most)
             start, size = self._rest()
         describe(place, start, size / shares & -ALIGN)

@@ -81,8 +81,8 @@ class Calls(Expressions):
             fn.store(const(type, 0), place)
         context = self.worker
         if self.arena:
-            context, need = fn.alloca(REGION), self.unit.needs.get(callee)
-            need = need and need._replace(bytes=substitute(need.bytes, stated_sizes(func, call.args)))
+            context, need = fn.alloca(REGION), self.unit.needs[callee]
+            need = need._replace(bytes=substitute(need.bytes, stated_sizes(func, call.args)))
             self.arena.lend(context, need, 1, call.span)
         status = fn.call(callee, context, *passed.values(), *binding.sizes, *places)
         self.leave_if(status.ne(0), status)
