@@ -18,7 +18,8 @@ from tirc.analysis.access import Accesses, accesses_of
 from tirc.analysis.claims import ends_early
 from tirc.analysis.dependence import obstacle
 from tirc.analysis.scope import facts_after, facts_inside, guard_of
-from tirc.arith import Facts
+from tirc.arith import Facts, Test
+from tirc.arith.linear import Formula
 from tirc.errors import Span, TircError
 from tirc.ir import (
     Alloc,
@@ -47,8 +48,8 @@ from tirc.ir import (
 )
 from tirc.ir.build import all_of, binary, broadcast, cast, int_value, integer, negate
 from tirc.ir.intrinsics import PURE
-from tirc.ir.rewrite import clone, map_statements, update
-from tirc.ir.walk import expressions, is_effect, size, statements
+from tirc.ir.rewrite import clone, map_statements, substitute, update
+from tirc.ir.walk import expressions, is_effect, size, statements, variables
 from tirc.passes.base import Context, Pass
 
 #: A longer loop stays as it is, for the back end to cut to the target's width.
@@ -127,6 +128,11 @@ def _strips(accesses: Accesses, loop: For, lanes: int) -> Iterable[Stmt]:
         For(strip, zero, whole, vectors(strip, None), span=loop.span),
         If(all_of([binary("<", 0, count), binary("!=", left, 0)]), tail, (), loop.span),
     )
+
+
+def is_alike_in_lanes(test: Formula, facts: Facts, lane: Var, lanes: int) -> bool:
+    """Whether an inequality has one outcome for every value of `lane`, as `i * 4 + lane < 1000` has."""
+    return isinstance(test, Test) and test.op == ">=" and lane not in facts.divide(test.form, lanes).vars
 
 
 class _Scalar(Exception):
@@ -289,6 +295,8 @@ class _Lanes:
                 return Load(buffer, (*indices[:-1], broadcast(indices[-1], self.lanes)), mask, expr.span)
             case Select() | Binary("and" | "or"):
                 return self._lazy(expr, mask)
+            case Binary("<" | "<=" | ">" | ">=") if self._is_alike(expr):
+                return substitute(expr, {self.loop.var: self.loop.start})
             case _ if is_effect(expr) or (expr.dtype.kind == "handle" and expr.args):
                 raise _Scalar(f"`{expr}` has no vector form")
         args = tuple([self.expr(arg, mask) for arg in expr.args])
@@ -305,6 +313,14 @@ class _Lanes:
                 vectors = tuple(broadcast(arg, self.lanes) for arg in args)
                 return Call(callee, name, vectors, expr.dtype.with_lanes(self.lanes), expr.span)
         raise _Scalar(f"`{expr}` has no vector form")
+
+    def _is_alike(self, test: Binary) -> bool:
+        var, facts = self.loop.var, self.facts
+        if not test.exact or self.values.keys() & variables(test).keys() != {var}:
+            return False
+        return not facts.may_divide_by_zero(test) and is_alike_in_lanes(
+            facts.formula(test), facts, var, self.lanes
+        )
 
     def _keeps_value(self, expr: Expr) -> bool:
         return self.facts.never_wraps_inside(expr) and self.facts.fits(self.facts.index(expr), expr)
