@@ -77,6 +77,12 @@ class TircError(Exception):
         return str(self.diagnostic)
 
 
+def cannot(action: str, path: str, error: Exception) -> TircError:
+    """The error "cannot `action` `path`", with the system's reason."""
+    reason = getattr(error, "strerror", None) or str(error)
+    return TircError(f"cannot {action} {path}: {reason[:1].lower()}{reason[1:]}")
+
+
 def suggest(name: str, known: Iterable[str]) -> str | None:
     """A hint that names the nearest of `known`, if one is near."""
     from difflib import get_close_matches

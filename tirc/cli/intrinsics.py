@@ -9,6 +9,7 @@ import click
 from tirc.cli.common import command, read
 from tirc.cli.compiling import Job, capacity_option, compiles, intrin_option, output_option
 from tirc.cli.streams import stderr, stdout
+from tirc.cli.values import listed
 from tirc.driver.options import OptionError
 from tirc.errors import Source
 from tirc.passes.tensorize import Tensorize
@@ -39,7 +40,7 @@ def tensorize(
     Loops are tiled and padded, and operands are staged, as each intrinsic needs. Without --use, the
     intrinsics are those of --intrin.
     """
-    names = tuple(name.strip() for group in use for name in group.split(",") if name.strip())
+    names = listed(use)
     if not names and not job.compilation.options.intrin:
         hint = "give your own with --intrin, or name with --use some that `tirc intrinsics` lists"
         raise OptionError("tensorize needs an intrinsic", hint=hint)

@@ -9,6 +9,7 @@ import click
 
 from tirc.cli.common import combine, command
 from tirc.cli.compiling import Job, capacity_option, compiles, output_option
+from tirc.cli.values import listed
 from tirc.driver.options import OptionError
 from tirc.errors import suggest
 from tirc.passes.cache import Cache, CacheRead, CacheWrite
@@ -85,5 +86,5 @@ def _stage(
         if name not in scope:
             raise OptionError(f"--capacity names {name}, which no --scope does", hint=suggest(name, scope))
     job.compilation.context.capacity = dict(capacity)
-    names = tuple(name.strip() for group in consumers for name in group.split(",") if name.strip())
+    names = listed(consumers)
     job.emit(job.compilation.transform(job.parse(file), [kind(block, buffer, scope, at, names)]), output)

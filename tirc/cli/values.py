@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
@@ -73,6 +73,11 @@ def _non_negative(text: str) -> float:
     if not 0 <= float(text) < math.inf:
         raise ValueError(text)
     return float(text)
+
+
+def listed(values: Iterable[str]) -> tuple[str, ...]:
+    """The names given to an option that may be repeated, and may list several with commas."""
+    return tuple(name.strip() for value in values for name in value.split(",") if name.strip())
 
 
 INPUT = _kind("NAME=VALUE", "like A=a.npy or alpha=0.5", _input)

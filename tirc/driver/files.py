@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from tirc.errors import TircError
+from tirc.errors import cannot
 
 
 @contextmanager
@@ -19,16 +19,14 @@ def explaining(action: str, path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        reason = error.strerror or str(error)
-        raise TircError(f"cannot {action} {path}: {reason[:1].lower()}{reason[1:]}") from None
+        raise cannot(action, path, error) from None
 
 
 def programs_in(folder: str) -> list[str]:
     """The .tir files at any depth, in a fixed order, without hidden ones such as those under .venv."""
 
     def fail(error: OSError) -> None:
-        with explaining("read", error.filename):
-            raise error
+        raise cannot("read", error.filename, error)
 
     found = []
     for parent, folders, names in os.walk(folder, onerror=fail):

@@ -6,7 +6,7 @@ import io
 import os
 from typing import Final
 
-from tirc.errors import Source, TircError
+from tirc.errors import Source, TircError, cannot
 
 MAX_SOURCE_BYTES: Final = 64 << 20
 
@@ -16,7 +16,7 @@ def read_source(path: str | os.PathLike[str]) -> Source:
         with open(path, "rb") as file:
             data = file.read(MAX_SOURCE_BYTES + 1)
     except (OSError, ValueError) as error:
-        raise TircError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+        raise cannot("read", str(path), error) from None
     return decode_source(str(path), data)
 
 
