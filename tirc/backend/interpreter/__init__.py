@@ -6,6 +6,7 @@ computed from uninitialised memory is an `Undefined`.
 
     statements, declarations, expressions, buffers, operators, source    the translation
     undefined, arithmetic, memory, calls, threads                        what the translated code calls
+    gpu                                                                  the lowered GPU form, with its races
 """
 
 from tirc.backend.interpreter.entry import Interpreter

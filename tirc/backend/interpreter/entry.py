@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 
@@ -24,12 +25,14 @@ class Interpreter:
     A missing kernel is an error here, and any fault of the program is an error from the call.
     """
 
+    translation: ClassVar[type[Program]] = Program
+
     def __init__(self, module: Module, entry: str | None = None, externs: Externs | None = None) -> None:
         self.module = module
         self.func = module.entry(entry)
         self._sizes = self.func.sizes
         with deep, np.errstate(all="ignore"):
-            self._program = Program(module, self.func, externs or Externs())
+            self._program = self.translation(module, self.func, externs or Externs())
 
     def __call__(self, *args: object) -> object:
         with deep, np.errstate(all="ignore"):

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import ClassVar
 
 import numpy as np
 
@@ -55,6 +56,8 @@ class _Data:
 class GraphInterpreter(Model):
     """A missing extern kernel is an error here, and any fault of the program is an error from the call."""
 
+    translation: ClassVar[type[Program]] = Program
+
     def __init__(
         self,
         module: Module,
@@ -74,7 +77,9 @@ class GraphInterpreter(Model):
                         self.sites[binding] = externs.bind(extern_call(binding, _arguments(binding)))
                     elif binding.callee not in self.kernels:
                         kernel = module.entry(binding.callee)
-                        self.kernels[kernel.name] = Program(module, kernel, externs, from_python=False)
+                        self.kernels[kernel.name] = self.translation(
+                            module, kernel, externs, from_python=False
+                        )
 
     def run(self, args: Sequence[object]) -> list[object]:
         with deep, np.errstate(all="ignore"):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Sequence
-from typing import Any, Final, NamedTuple, NoReturn
+from typing import Any, Final, Literal, NamedTuple, NoReturn
 from weakref import WeakSet
 
 import numpy as np
@@ -48,6 +48,8 @@ class Storage:
         self.filled = temporary is None
         #: The undefined values that were stored here, by their first byte.
         self.undefined: dict[int, Undefined] = {}
+        #: On a GPU, who can reach it.
+        self.owner: Literal["grid", "block", "thread"] = "grid"
 
     @classmethod
     def of_array(cls, array: Array) -> Storage:
@@ -127,7 +129,9 @@ def seated(
     """A new temporary in the bytes of an arena, from `address` on. It has marks of its own."""
     assert address.storage is not None
     stop = address.offset + _bytes_reached(buffer, shape, strides, offset)
-    return Address(Storage(address.storage.data[address.offset : stop], buffer), 0)
+    seat = Storage(address.storage.data[address.offset : stop], buffer)
+    seat.owner = address.storage.owner
+    return Address(seat, 0)
 
 
 def attach(
@@ -150,12 +154,12 @@ def attach(
 class Elements:
     """A whole storage as the lanes of a buffer's type. `first` is the index of the buffer's first lane."""
 
-    __slots__ = ("_phase", "_storage", "data", "first", "layout", "marks")
+    __slots__ = ("_phase", "data", "first", "layout", "marks", "storage")
 
     def __init__(self, address: Address, buffer: Buffer, strides: Sequence[int], offset: int) -> None:
         assert address.storage is not None
         size = buffer.dtype.scalar.bytes
-        self._storage = storage = address.storage
+        self.storage = storage = address.storage
         self._phase = address.offset % size
         self.first = address.offset // size + offset * buffer.dtype.lanes
         self.layout = Layout(buffer, self.first, strides)
@@ -166,29 +170,29 @@ class Elements:
             storage.data[whole].view(lane) if buffer.dtype.is_float else _integers(storage.data[whole], lane)
         )
 
-    def _byte(self, index: int) -> int:
+    def byte(self, index: int) -> int:
         return self._phase + index * self.marks.itemsize
 
     def unmarked(self, index: int, span: Span | None) -> object:
         """What a load gives where the marks are not all set."""
-        stored = self._storage.undefined.get(self._byte(index))
+        stored = self.storage.undefined.get(self.byte(index))
         if stored is not None:
             return stored
-        if not self._storage.filled:
+        if not self.storage.filled:
             return Undefined(self.layout, index, span)
         self.marks[index] = DEFINED
         return self.data[index]
 
     def spoil(self, index: int, value: Undefined, span: Span | None) -> None:
         """Stores an undefined value."""
-        if self._storage.temporary is None:
+        if self.storage.temporary is None:
             raise value.reaching(f"the output {self.layout.name(index)}", span)
         self.marks[index] = 0
-        self._storage.undefined[self._byte(index)] = value
+        self.storage.undefined[self.byte(index)] = value
 
     def overrun(self, index: int, span: Span | None) -> NoReturn:
-        storage, name = self._storage, self.layout.buffer.name
-        place = f"byte {self._byte(index)} of {storage.name}, which has {storage.data.size} bytes"
+        storage, name = self.storage, self.layout.buffer.name
+        place = f"byte {self.byte(index)} of {storage.name}, which has {storage.data.size} bytes"
         raise TircError(f"this access to {name} lies at {place}", span)
 
 

@@ -44,9 +44,10 @@ from tirc.ir import (
 )
 from tirc.ir.intrinsics import BARRIER
 from tirc.ir.walk import expressions
+from tirc.passes.gpu import expand_shuffles
 
 
-class _Caller(NamedTuple):
+class Caller(NamedTuple):
     """What a function's translation depends on, of the place that it is called from."""
 
     python: bool = False
@@ -66,22 +67,29 @@ class Program:
         self.source = Source()
         self.externs = externs
         self.functions = {func.name: func for func in module.functions}
-        self._names: dict[tuple[PrimFunc, _Caller], str] = {}
+        self._names: dict[tuple[PrimFunc, Caller], str] = {}
         self._barriers: dict[str, bool] = {}
-        self.run: Callable[..., object] = self.source.load(self.translation(entry, _Caller(from_python)))
+        self.run: Callable[..., object] = self.source.load(self.translation(entry, Caller(from_python)))
 
-    def translation(self, func: PrimFunc, caller: _Caller) -> str:
+    def translation(self, func: PrimFunc, caller: Caller) -> str:
         if (func, caller) not in self._names:
             self._names[func, caller] = name = self.source.name("f")
-            _Function(self, expanded(with_own_locals(func))).define(name, caller)
+            self.translator(func).define(name, caller)
         return self._names[func, caller]
+
+    def translator(self, func: PrimFunc) -> Function:
+        return Function(self, expanded(with_own_locals(expand_shuffles.expanded(func))))
+
+    def waits(self, name: str) -> bool:
+        """Whether other threads run while one stands at this intrinsic."""
+        return name == BARRIER
 
     def has_barrier(self, body: Body) -> bool:
         for call in expressions(body):
             if isinstance(call, Call) and call.callee is Callee.FUNCTION:
                 if self.calls_barrier(call.name):
                     return True
-            elif isinstance(call, Call) and call.callee is Callee.INTRINSIC and call.name == BARRIER:
+            elif isinstance(call, Call) and call.callee is Callee.INTRINSIC and self.waits(call.name):
                 return True
         return False
 
@@ -91,13 +99,13 @@ class Program:
         return self._barriers[name]
 
 
-class _Function(Declarations):
+class Function(Declarations):
     def __init__(self, program: Program, func: PrimFunc) -> None:
         super().__init__(program.source, program.externs, func)
         self._program = program
         self._first_iteration: list[Code] = []  # for each open block, whether its init runs
 
-    def define(self, name: str, caller: _Caller) -> None:
+    def define(self, name: str, caller: Caller) -> None:
         source = self.source
         context = [self.exposed]
         if caller.in_thread_block:
@@ -125,11 +133,16 @@ class _Function(Declarations):
             bound = source.call(bind_call, source.constant(call), source.constant(callee), *operands)
             operands = [compose(f"*{bound}", bound)]
         suspends = self.suspends and self._program.calls_barrier(call.name)
-        name = self._program.translation(callee, _Caller(False, self.shared is not None, suspends))
-        context = [self.exposed] if self.shared is None else [self.exposed, self.shared]
+        caller, context = self.caller(suspends)
+        name = self._program.translation(callee, caller)
         text = f"{name}({', '.join(map(str, (*context, *operands)))})"
         signal = compose(f"(yield from {text})" if suspends else text, *operands)
         return source.call(_result, signal)
+
+    def caller(self, suspends: bool) -> tuple[Caller, list[Code]]:
+        """What a call from here is, and the operands that it passes before the callee's own."""
+        context = [self.exposed] if self.shared is None else [self.exposed, self.shared]
+        return Caller(False, self.shared is not None, suspends), context
 
     def _body(self, body: Body) -> None:
         source = self.source
