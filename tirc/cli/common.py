@@ -63,6 +63,10 @@ class Command(click.Command):
     def get_help_option(self, ctx: click.Context) -> click.Option:
         return _HELP
 
+    def get_short_help_str(self, limit: int = 0) -> str:
+        """The whole first sentence, which help then wraps. click would cut it short."""
+        return super().get_short_help_str(sys.maxsize)
+
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples"):
             for line in (self.epilog or "").splitlines():

@@ -37,13 +37,18 @@ def passes(name: str | None) -> None:
         raise OptionError(f"no pass is called {name}", hint=hint)
 
 
+def _width() -> int:
+    return min(stdout.width or _WIDTH, _WIDTH)
+
+
 def _overview() -> str:
-    width = min(stdout.width or _WIDTH, _WIDTH)
     column = max(map(len, [*PASSES, *PIPELINES])) + 4
 
     def entry(name: str, text: str) -> str:
         first = f"  {name}".ljust(column)
-        return fill(text, width, initial_indent=first, subsequent_indent=" " * column, break_on_hyphens=False)
+        return fill(
+            text, _width(), initial_indent=first, subsequent_indent=" " * column, break_on_hyphens=False
+        )
 
     lines = ["Passes:"]
     for name, cls in PASSES.items():
@@ -62,7 +67,13 @@ def _description(cls: type[Pass]) -> str:
         options and f"Options:\n{options}",
         (sys.modules[cls.__module__].__doc__ or "").partition("\n\n")[2].rstrip(),
     ]
-    return "\n\n".join(part for part in parts if part) + "\n"
+    return "\n\n".join(map(_refilled, "\n\n".join(filter(None, parts)).split("\n\n"))) + "\n"
+
+
+def _refilled(paragraph: str) -> str:
+    """Prose takes the width that there is. Code and lists keep their lines."""
+    is_prose = not any(line.startswith((" ", "- ", "1. ")) for line in paragraph.splitlines())
+    return fill(paragraph, _width(), break_on_hyphens=False) if is_prose else paragraph
 
 
 def _options(cls: type[Pass]) -> list[str]:

@@ -5,7 +5,8 @@
     Y       float32[4, 10]  0.21759 0.14192 0.11035 0.068097 0.07348
                             0.043091 ...
 
-The rest of a line hangs under its last column, or just past its indentation. Files and pipes get no folds.
+The rest of a line hangs under its last column if that leaves room, or else just past its indentation.
+Files and pipes get no folds.
 """
 
 from __future__ import annotations
@@ -46,10 +47,9 @@ def _pieces(line: Text, carets: str, width: int) -> Iterator[Text]:
 def _hang(line: str, width: int) -> int:
     most = width * 2 // 3
     indent = len(line) - len(line.lstrip("+- "))
-    columns = [
-        gap.end() for gap in re.finditer(r"(?<=\S)  +(?=\S)", line[: most + 1]) if gap.start() > indent
-    ]
-    return min(cell_len(line[: columns[-1]]) if columns else indent + _STEP, most)
+    start, gap, _ = line[indent:].rstrip().rpartition("  ")
+    last_column = indent + cell_len(start + gap)
+    return last_column if gap and last_column <= most else min(indent + _STEP, most)
 
 
 def _cuts(line: str, width: int, hang: int) -> Iterator[int]:
