@@ -71,9 +71,9 @@ def _description(cls: type[Pass]) -> str:
 
 
 def _refilled(paragraph: str) -> str:
-    """Prose takes the width that there is. Code and lists keep their lines."""
+    """Prose takes a terminal's width. Code and lists keep their lines."""
     is_prose = not any(line.startswith((" ", "- ", "1. ")) for line in paragraph.splitlines())
-    return fill(paragraph, _width(), break_on_hyphens=False) if is_prose else paragraph
+    return fill(paragraph, _width(), break_on_hyphens=False) if is_prose and stdout.width else paragraph
 
 
 def _options(cls: type[Pass]) -> list[str]:
