@@ -8,13 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from tirc.analysis.access import Access, Accesses
+from tirc.analysis.access import Access, Accesses, Site
 from tirc.analysis.dependence import Dependence, common_loops, in_order, runs_first, suspects
 from tirc.analysis.pairs import Touch, align, meeting, precedes
 from tirc.arith import ONE, Facts, Linear
 from tirc.arith.linear import Formula, forms_in, vars_of
 from tirc.arith.sets import Instance, System, first_point, solve
-from tirc.ir import For, Var
+from tirc.ir import For, Var, While
+
+
+def has_rounds(accesses: Accesses, since: Site, loop: For) -> bool:
+    """Whether a `while` that comes after or inside `since` runs `loop` again, with the same variables."""
+    return any(isinstance(stmt, While) for stmt in accesses.loop_sites[loop.var].path[len(since.path) :])
 
 
 def plainly_disjoint(accesses: Accesses, loop: For, group: Sequence[Access]) -> bool:
@@ -101,12 +106,13 @@ def _filled_box(
 
 
 def carried_value(
-    accesses: Accesses, loop: For, group: Sequence[Access], depth: int = 0
+    accesses: Accesses, loop: For, group: Sequence[Access], depth: int = 0, *, rounds: bool = False
 ) -> Dependence | None:
     """A write in `group` whose value a later iteration of `loop` may read; None if there is none.
 
     The writer may also be an earlier iteration of a loop around `loop`, from `depth` inwards. With
-    the depth of `loop` itself, the question is only about that loop.
+    the depth of `loop` itself, the question is only about that loop. With `rounds`, the writer may be
+    any iteration at all, in an earlier round of a `while`.
     """
     site = accesses.loop_sites[loop.var]
     around = (*site.loops[depth:], loop)
@@ -118,14 +124,15 @@ def carried_value(
         else [pair for pair in pairs if _surely_writes(pair[0], site.facts)]
     )
     unproved = None
-    conclusive = len(covering) == sum(access.writes for access, _ in pairs)
+    conclusive = not rounds and len(covering) == sum(access.writes for access, _ in pairs)
     for read, touch in pairs:
         if read.writes or any(_covers(accesses, write, filled, read, touch) for write, filled in covering):
             continue
         for write, source in pairs:
             if write.writes:
                 system, first, second = meeting(source, touch, outside)
-                system.require(precedes(first, second, [(it.var, it.step) for it in around], tie=False))
+                if not rounds:
+                    system.require(precedes(first, second, [(it.var, it.step) for it in around], tie=False))
                 found = _unless_rewritten(
                     system, (write, first), (read, second, touch), covering, site.facts.scope | {loop.var}
                 )

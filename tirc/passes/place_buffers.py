@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from tirc.analysis.access import Access, Accesses, Site, accesses_of, is_shared, is_thread
-from tirc.analysis.privacy import carried_value, plainly_covered, plainly_disjoint
+from tirc.analysis.privacy import carried_value, has_rounds, plainly_covered, plainly_disjoint
 from tirc.analysis.threads import with_own_locals
 from tirc.ir import Alloc, Block, Body, Buffer, Data, For, LoopKind, PrimFunc, Region, Stmt, Var, View
 from tirc.ir.rewrite import Rewriter, keep, update, with_bodies
@@ -71,7 +71,7 @@ def _homes(accesses: Accesses, storage: Buffer, declarations: Sequence[Stmt]) ->
     sites = [access.site for access in group]
     sites += [site for site in accesses.mentions.get(storage, ()) if site.stmt not in declarations]
     chain = _shared_loops(storage, sites, depth)
-    if (reached := _private_depth(accesses, chain, group, depth)) < len(chain) or not all(
+    if (reached := _private_depth(accesses, chain, storage)) < len(chain) or not all(
         len(site.loops) > depth + len(chain) for site in sites
     ):
         return chain[reached - 1 : reached] if reached else []
@@ -104,11 +104,21 @@ def _shared_loops(storage: Buffer, sites: Sequence[Site], depth: int) -> list[Fo
     return chain
 
 
-def _private_depth(accesses: Accesses, chain: Sequence[For], group: Sequence[Access], depth: int) -> int:
+def _private_depth(accesses: Accesses, chain: Sequence[For], storage: Buffer) -> int:
     """How many loops of `chain` no value passes through. The cheap tests come first, and then isl."""
+    declaration, group = accesses.declarations[storage], accesses.of[storage]
+
+    def is_repeated(loop: For) -> bool:
+        since = accesses.loop_sites[chain[reached - 1].var] if reached else declaration
+        return has_rounds(accesses, since, loop)
+
+    def passes_nothing(loop: For) -> bool:
+        depth = len(declaration.loops) + reached
+        return carried_value(accesses, loop, group, depth, rounds=is_repeated(loop)) is None
+
     reached = 0
     while reached < len(chain):
-        if plainly_disjoint(accesses, chain[reached], group):
+        if not is_repeated(chain[reached]) and plainly_disjoint(accesses, chain[reached], group):
             reached += 1
             continue
         if chain[reached].var in accesses.synchronized and is_thread(chain[reached]):
@@ -116,10 +126,7 @@ def _private_depth(accesses: Accesses, chain: Sequence[For], group: Sequence[Acc
         inward = range(len(chain), reached, -1)
         deeper = next((n for n in inward if plainly_covered(accesses, chain[n - 1], group)), None)
         if deeper is None:
-            return next(
-                (n for n in inward if carried_value(accesses, chain[n - 1], group, depth + reached) is None),
-                reached,
-            )
+            return next((n for n in inward if passes_nothing(chain[n - 1])), reached)
         reached = deeper
     return reached
 

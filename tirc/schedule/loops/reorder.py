@@ -16,7 +16,7 @@ from tirc.analysis.access import Access, Accesses, accesses_of
 from tirc.analysis.claims import ends_early
 from tirc.analysis.dependence import Dependence, find_dependence, shared_between_iterations
 from tirc.analysis.pairs import agreement, align, precedes
-from tirc.analysis.privacy import carried_value, plainly_covered
+from tirc.analysis.privacy import carried_value, has_rounds, plainly_covered
 from tirc.analysis.reduction import Licence, common_licence, update_at
 from tirc.arith.linear import Atom
 from tirc.arith.sets import Instance
@@ -159,7 +159,8 @@ class _Check:
         for accesses, loop in ((whole, self.old[-1]), (Accesses(self.result), self.new[-1])):
             loop = next(it for access in accesses.of[storage] for it in access.loops if it.var is loop.var)
             inside = [access for access in accesses.inside(loop) if access.storage is storage]
-            if carried_value(accesses, loop, inside, depth) is not None:
+            rounds = has_rounds(accesses, accesses.declarations[storage], loop)
+            if carried_value(accesses, loop, inside, depth, rounds=rounds) is not None:
                 return False
         return True
 

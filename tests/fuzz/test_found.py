@@ -1,0 +1,52 @@
+"""Faults that the fuzzer has found, each with the values that the program must give in every back end."""
+
+import numpy as np
+import pytest
+
+from tests.schedule.support import refusal
+from tests.support import interpret, kernel, run_native
+
+
+def assert_gives(expected, text, **given):
+    """The last parameter, after the interpreter and after each level."""
+    given = {name: np.array(value) if isinstance(value, list) else value for name, value in given.items()}
+    np.testing.assert_array_equal(interpret(text, given=given)[-1], expected)
+    for opt in range(3):
+        np.testing.assert_array_equal(run_native(text, opt=opt, given=given)[-1], expected, f"-O{opt}")
+
+
+def integers(*values):
+    return np.array(values, np.int32)
+
+
+@pytest.mark.parametrize("index", ["i", "i * i % 5"])
+def test_a_temporary_keeps_its_values_between_the_rounds_of_a_while(index):
+    body = f"""
+    S = T.alloc_buffer((5,), "int32")
+    w: T.int32 = 0
+    while w < 2:
+        for i in range(3):
+            if w == 1:
+                B[i] = S[{index}]
+            S[{index}] = A[i] + w
+        w += 1
+    """
+    assert_gives([7, 8, 9], kernel("A: 3, B: 3", body), A=integers(7, 8, 9))
+
+
+def test_a_temporary_that_the_next_round_of_a_while_reads_keeps_the_order_of_its_writes():
+    body = """
+    S = T.alloc_buffer((3,), "int32")
+    w: T.int32 = 0
+    while w < 2:
+        for i, j in T.grid(2, 2):
+            with T.sblock("b"):
+                vi, vj = T.axis.remap("SS", [i, j])
+                if vi + vj == 0 and w == 1:
+                    B[0] = S[1]
+                S[vi + vj] = A[vi]
+        w += 1
+    """
+    assert "may reverse" in refusal(
+        kernel("A: 2, B: 1", body), 'i, j = sch.get_loops("b")\nsch.reorder(j, i)'
+    )
