@@ -26,7 +26,7 @@ _THREADS: Final = {2: 0.75, 4: 0.15, 8: 0.07, 16: 0.03}
 TASK: Final = 600
 #: In cycles for each byte from beyond the second cache: if the core waits, and if it computes meanwhile.
 FETCH: Final = 1 / 20
-PREFETCH: Final = 1 / 100
+_PREFETCH: Final = 1 / 100
 #: In cycles, for the prefetchers to find a new row.
 _RESTART: Final = 40
 #: In cycles for each vector.
@@ -43,7 +43,7 @@ _SYMBOLIC_ROWS: Final = 8
 #: This many rows of an operand, far apart, are as many as the prefetchers follow at once.
 _STREAMS: Final = 16
 #: The rows of a register tile mostly divide this.
-_TILE_ROWS: Final = 12
+TILE_ROWS: Final = 12
 #: Blocks that do not divide their loops need a second, masked version of the task.
 _RAGGED: Final = 1.01
 
@@ -134,7 +134,7 @@ class _Model:
         order = (*self._batch, *down.loops, *across.loops)
         for columns in _cuts(across.loops, self._lanes):
             depths = [self._depth(columns, share) for share in (2, 8)]
-            for depth, rows in product(depths[: 1 + (depths[0] != depths[1])], _cuts(down.loops, _TILE_ROWS)):
+            for depth, rows in product(depths[: 1 + (depths[0] != depths[1])], _cuts(down.loops, TILE_ROWS)):
                 block = {**dict.fromkeys(self._batch, 1), **rows, **columns, **depth}
                 yield Blocking(order, block, self._cycles(block, whole))
 
@@ -200,7 +200,7 @@ class _Model:
         if self._stride == 1 and reach(across.operand, block) < columns * depth:
             copying, slowdown = 0, slowdown + 0.1  # overlapping windows are read where they lie
         cycles = products * slowdown + packed / self._hardware.vector_bytes * copying + results
-        cycles += panel * FETCH + streamed * PREFETCH
+        cycles += panel * FETCH + streamed * _PREFETCH
 
         # These are used again: results, a sliding window, and the lines of a transposed operand.
         held = (

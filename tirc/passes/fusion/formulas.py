@@ -31,6 +31,10 @@ from tirc.schedule.inverse import put
 Extents: TypeAlias = Mapping[Var, Linear]
 
 
+def index_of(form: Linear, facts: Facts) -> Expr:
+    return to_expr(form, facts, INT64)
+
+
 class Fold(NamedTuple):
     """`total = start`, and then `total = step` at each point of `extents`."""
 
@@ -85,6 +89,10 @@ class Piece:
     def exprs(self) -> tuple[Expr, ...]:
         return (self.fold.step, self.value) if self.fold else (self.value,)
 
+    @property
+    def target(self) -> Load:
+        return Load(self.tensor, tuple(index_of(it, self.facts) for it in self.place))
+
     @cached_property
     def write(self) -> Use:
         return use_of(self.tensor, self.place, self.facts)
@@ -136,9 +144,21 @@ class Piece:
         if self.fold and fold is not None:
             new = replace(new, fold=self.fold._replace(extents=_without(fold, ones)))
         forms = {**ones, **{var: put(form, ones, new.facts) for var, form in point.items()}}
-        values = {var: to_expr(form, new.facts, INT64) for var, form in forms.items()}
+        values = {var: index_of(form, new.facts) for var, form in forms.items()}
         place = tuple(put(index, forms, new.facts) for index in self.place)
         return replace(new, place=place).mapped(Rewriter(values).expr).simplified()
+
+    def split(self, loop: Loop, size: int) -> Piece:
+        """With two loops for one, of which the inner has `size` iterations. That divides its extent."""
+        high, low = loop.var.fresh(), loop.var.fresh()
+
+        def finer(extents: Extents) -> Extents:
+            digits = {high: Linear(loop.size // size), low: Linear(size)}
+            groups = (digits if var is loop.var else {var: it} for var, it in extents.items())
+            return {var: it for group in groups for var, it in group.items()}
+
+        point = {loop.var: Linear.of(high) * size + Linear.of(low)}
+        return self.moved(point, finer(self.extents), finer(self.fold.extents if self.fold else {}))
 
     def joining(self, other: Piece) -> Piece:
         return replace(self, calls=tuple(dict.fromkeys((*other.calls, *self.calls))))

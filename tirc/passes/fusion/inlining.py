@@ -12,13 +12,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Final
 
-from tirc.arith import ONE, Linear, to_expr
+from tirc.arith import ONE, Linear
 from tirc.arith.linear import tests_in
-from tirc.ir import INT64, Buffer, Const, Expr, Load, Select, Var
+from tirc.ir import Buffer, Const, Expr, Load, Select, Var
 from tirc.ir.rewrite import substitute
 from tirc.ir.walk import size, subexprs
 from tirc.passes.auto.digits import divided
-from tirc.passes.fusion.formulas import Formula, Network, Piece
+from tirc.passes.fusion.formulas import Formula, Network, Piece, index_of
 
 #: No formula grows past this many nodes, nor is cut into more pieces.
 _MAX_NODES: Final = 300
@@ -50,18 +50,7 @@ def _replace(net: Network, tensor: Buffer, formula: Formula) -> None:
 def by_digits(piece: Piece) -> Piece:
     """With each loop split by what an index divides it by, so that accesses move in even steps."""
     while found := next(divided(piece.reads, (*piece.spatial, *piece.reducing)), None):
-        loop, divisor = found
-        high, low = loop.var.fresh(), loop.var.fresh()
-        digits = {high: Linear(loop.size // divisor), low: Linear(divisor)}
-        spatial, reducing = (
-            {
-                new: it
-                for var in group
-                for new, it in (digits if var is loop.var else {var: group[var]}).items()
-            }
-            for group in (piece.extents, piece.fold.extents if piece.fold else {})
-        )
-        piece = piece.moved({loop.var: Linear.of(high) * divisor + Linear.of(low)}, spatial, reducing)
+        piece = piece.split(*found)
     return piece
 
 
@@ -81,9 +70,7 @@ def _with_inlined(reader: Piece, producer: Piece) -> Piece | None:
         if load.buffer is not producer.tensor:
             return load
         point = producer.solve(map(reader.facts.index, load.indices), reader.facts)
-        return substitute(
-            producer.value, {var: to_expr(it, reader.facts, INT64) for var, it in point.items()}
-        )
+        return substitute(producer.value, {var: index_of(it, reader.facts) for var, it in point.items()})
 
     merged = reader.with_loads(inlined).simplified().joining(producer)
     return merged if size(*merged.exprs) <= _MAX_NODES else None
@@ -155,7 +142,7 @@ def _with_fold(reader: Piece, producer: Piece) -> Piece | None:
         facts.within(it, facts.index(end)) for it, end in zip(use.indices, use.buffer.shape, strict=True)
     ):
         return None
-    point = {var: to_expr(it, facts, INT64) for var, it in producer.solve(use.indices, facts).items()}
+    point = {var: index_of(it, facts) for var, it in producer.solve(use.indices, facts).items()}
     result = substitute(producer.value, point)
     merged = reader.with_loads(lambda load: result if load.buffer is use.buffer else load)
     merged = replace(merged, fold=fold._replace(step=substitute(fold.step, point)), span=producer.span)
@@ -252,7 +239,7 @@ def _read_from_padded(net: Network, copy: Piece) -> None:
             if load.buffer is not source.tensor:
                 return load
             forms = (reader.facts.index(it) + shift for it, shift in zip(load.indices, shifts, strict=True))
-            return load.on(copy.tensor, tuple(to_expr(it, reader.facts, INT64) for it in forms))
+            return load.on(copy.tensor, tuple(index_of(it, reader.facts) for it in forms))
 
         return reader.with_loads(shifted).joining(copy)
 

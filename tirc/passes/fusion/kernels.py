@@ -15,11 +15,13 @@ from tirc.ir.graph import Binding
 from tirc.ir.rewrite import Rewriter
 from tirc.ir.walk import buffers_used, expressions, statements, variables
 from tirc.passes.auto import FUSED
-from tirc.passes.fusion.chains import Chain, Planner
+from tirc.passes.fusion.blocks import blocks
+from tirc.passes.fusion.chains import Chain
 from tirc.passes.fusion.formulas import Network, Piece
 from tirc.passes.fusion.inlining import merge_formulas, write_in_place
 from tirc.passes.fusion.layouts import Lanes, Layouts
-from tirc.passes.fusion.nests import blocks, tasks
+from tirc.passes.fusion.planning import Planner
+from tirc.passes.fusion.tasks import tasks
 from tirc.passes.graph.base import with_attr
 from tirc.passes.hardware import Hardware
 
@@ -56,17 +58,19 @@ class Writer:
         write_in_place(self._net, lambda piece: layouts.lanes(piece) is not None)
         self._chains = Planner(self._net, layouts).chains()
         for chain in self._chains.values():
-            for piece in _pieces_of(chain):
+            for piece in chain.pieces:
                 lanes = layouts.lanes(piece)
-                self._final[piece] = layouts.packed(piece, lanes) if lanes else piece, lanes
+                self._final[piece] = layouts.packed(piece, lanes) if lanes else (piece, None)
 
     def kernel(self, tensor: Buffer) -> Fused:
         formulas, body, pieces = self._net.formulas, list[Body](), list[Piece]()
         group = self._group(tensor)
         for piece in (it for member in group for it in formulas[member]):
             chain = self._chains.get(piece)
+            if chain is None and piece in self._final:  # it rides with another
+                continue
             body.append(blocks(piece) if chain is None else tasks(chain, self._final))
-            pieces += [piece] if chain is None else _pieces_of(chain)
+            pieces += [piece] if chain is None else chain.pieces
         statements_ = (*map(Alloc, group[:-1]), *(stmt for part in body for stmt in part))
         allocs = [stmt for stmt in statements_ if isinstance(stmt, Alloc)]
         func, inputs, sizes = self._closed(tensor, (*allocs, *(it for it in statements_ if it not in allocs)))
@@ -118,10 +122,6 @@ class Writer:
         )
         attrs = with_attr(with_attr(_bounds_of(used, sizes, self._bounds), FUSED, True), "tirx.noalias", True)
         return PrimFunc("", params, rewriter.body(body), attrs, private=True, span=result.span), inputs, sizes
-
-
-def _pieces_of(chain: Chain) -> list[Piece]:
-    return [*(piece for member in chain.members[::-1] for piece in member.formula), chain.root]
 
 
 def _bounds_of(used: Iterable[Var], scalars: Iterable[Var], graph: Attrs) -> Attrs:

@@ -14,26 +14,31 @@ from functools import cache
 from math import prod
 from typing import Final, NamedTuple
 
-from tirc.arith import Linear, to_condition, to_expr
+from tirc.arith import Linear, to_condition
 from tirc.arith.linear import Test
 from tirc.ir import INT64, Buffer, Expr, Load, Select
 from tirc.ir.build import cast, integer
 from tirc.ir.rewrite import substitute
 from tirc.ir.walk import subexprs
 from tirc.passes.auto.stages import Loop, Use
-from tirc.passes.fusion.formulas import Network, Piece
+from tirc.passes.fusion.formulas import Network, Piece, index_of
 from tirc.passes.hardware import Hardware
 
 #: Two units that take four cycles for each operation need this many accumulators.
 _IN_FLIGHT: Final = 8
 #: A copy of a constant has at most this many times its elements.
 _MAX_GROWTH: Final = 2
+#: A panel of more than the first part of the second cache is cut into blocks of at most the second.
+_DEEP: Final = 4
+_BLOCK: Final = 8
 
 
 class Lanes(NamedTuple):
     loop: Loop
     #: How many iterations a panel of weights serves. None if the fold has no such weights.
     panel: int | None = None
+    #: How many of the fold's loops count blocks of a panel, and lie outside the rows.
+    blocks: int = 0
 
 
 @cache
@@ -150,7 +155,7 @@ class Layouts:
             net.define(reader, tuple(it.with_loads(turned) for it in net.formulas[reader]))
         net.release(old)
 
-    def packed(self, piece: Piece, lanes: Lanes) -> Piece:
+    def packed(self, piece: Piece, lanes: Lanes) -> tuple[Piece, Lanes]:
         """With its fold in the order of memory, and reading copies of constants in that order."""
         assert piece.fold
         constants = self._net.constants
@@ -172,7 +177,23 @@ class Layouts:
             if use.buffer in constants and load not in guarded and piece.is_affine(use)
             if (copy := self._copy(piece, load, use, lanes))
         }
-        return piece.with_loads(lambda load: copies.get(load, load))
+        return self._blocked(piece.with_loads(lambda load: copies.get(load, load)), lanes)
+
+    def _blocked(self, piece: Piece, lanes: Lanes) -> tuple[Piece, Lanes]:
+        """A panel that would crowd the second cache, beside the next one, is used a block at a time."""
+        weights = (it.buffer.dtype.bytes for it in piece.operands if it.buffer in self._net.constants)
+        row = (lanes.panel or 0) * max(weights, default=0)
+        if row * piece.depth <= self.hardware.l2 // _DEEP or piece.points < lanes.loop.size * _IN_FLIGHT * 2:
+            return piece, lanes
+        room = self.hardware.l2 // _BLOCK // row
+        for at, loop in reversed(list(enumerate(piece.reducing))):
+            if loop.size > room:
+                size = next(it for it in range(max(room, 1), 0, -1) if loop.size % it == 0)
+                if at == len(piece.reducing) - 1 and size * 4 < room:
+                    break
+                return piece.split(loop, size) if size > 1 else piece, lanes._replace(blocks=at + 1)
+            room //= loop.size
+        return piece, lanes
 
     def _copy(self, piece: Piece, load: Load, use: Use, lanes: Lanes) -> Load | None:
         net, along, is_operand = self._net, lanes.loop, use in piece.operands
@@ -194,7 +215,7 @@ class Layouts:
         names = [*(it.var for it in outer), along.var, *(it.var for it in inner), along.var]
         key = (
             use.buffer,
-            tuple(extents),
+            (*extents, along.size),
             tuple(map(use.stride, (*outer, *inner, along))),
             *(it.constant for it in use.indices),
         )
@@ -204,7 +225,7 @@ class Layouts:
             own = [var.fresh() for var in names]
             position = Linear.of(own[len(outer)]) * width + Linear.of(own[-1])
             value = substitute(
-                load, {**dict(zip(names, own, strict=True)), along.var: to_expr(position, net.sizes, INT64)}
+                load, {**dict(zip(names, own, strict=True)), along.var: index_of(position, net.sizes)}
             )
             value = Select(
                 to_condition(Test(-position + along.size - 1), net.sizes), value, cast(integer(0), load.dtype)
@@ -215,6 +236,4 @@ class Layouts:
             net.constants.add(tensor)
         panel, lane = piece.facts.divmod(Linear.of(along.var), width)
         forms = (*(Linear.of(it.var) for it in outer), panel, *(Linear.of(it.var) for it in inner), lane)
-        return Load(
-            self._copies[key], tuple(to_expr(it, piece.facts, INT64) for it in forms), None, load.span
-        )
+        return Load(self._copies[key], tuple(index_of(it, piece.facts) for it in forms), None, load.span)

@@ -13,7 +13,7 @@ from typing import Final, NamedTuple
 from tirc.analysis.graph.calls import Passing
 from tirc.analysis.reduction import needs_licence, update_of
 from tirc.analysis.scope import entry_facts
-from tirc.arith import ONE, ZERO, Facts, Linear, to_expr
+from tirc.arith import ONE, ZERO, Facts, Linear
 from tirc.ir import INT64, Alloc, Buffer, BufferUse, Const, Expr, For, Let, Load, PrimFunc, Store, Var
 from tirc.ir.build import cast, int_value
 from tirc.ir.graph import Binding
@@ -23,7 +23,7 @@ from tirc.ir.walk import size, statements, subexprs
 from tirc.passes.auto.stages import Stage, is_unscheduled, stage_of
 from tirc.passes.base import Context
 from tirc.passes.check_bounds import CheckBounds
-from tirc.passes.fusion.formulas import Fold, Loads, Piece
+from tirc.passes.fusion.formulas import Fold, Loads, Piece, index_of
 
 _MAX_STAGES: Final = 64
 _MAX_NODES: Final = 2000
@@ -152,7 +152,7 @@ def pieces(
         if not all(it.vars <= sizes.sizes and sizes.nonnegative(it) for it in forms.values()):
             return None
         if buffer not in tensors:
-            shape = tuple(to_expr(ONE if it is None else forms[it], sizes, INT64) for it in definition.axes)
+            shape = tuple(index_of(ONE if it is None else forms[it], sizes) for it in definition.axes)
             tensors[buffer] = Buffer(buffer.name, buffer.dtype, shape, span=buffer.span)
         result.append(_piece(definition, forms, passing, tensors, call, sizes, strict_float))
         known.add(buffer)

@@ -9,7 +9,7 @@ for i, j in T.grid(8, 16):              for i in range(2):
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import product
 from math import prod
@@ -57,7 +57,8 @@ class _Registers:
     def __init__(self, nest: Nest, tile: Tile, options: Options) -> None:
         self._nest, self._tile, self._registers = nest, tile, options.target.registers
         self._last = nest.parted()[1]
-        self._ahead = next_panel(nest, tile, options.target.caches.line)
+        self._line = options.target.caches.line
+        self._ahead = next_panel(nest, tile, self._line)
         # Unrolled, the steps of a sliding window share loads, which LLVM keeps at the accumulators' cost.
         self._is_sliding = any(
             nest.elements(place) < prod(axis.extent for axis in nest.axes if place.stride(axis))
@@ -107,13 +108,24 @@ class _Registers:
         loops = tile_loops(nest, nest.reducing, shape, origin, step)
         if self._is_sliding and 3 * len(parts) > 2 * self._registers:
             loops = map_statements(loops, _rolled)
-        body = [*before, *loops]
+        body = [*self._ends_ahead(results.values()), *before, *loops]
         for at, lanes, siblings in results.values():
             total = self._total(siblings, at, body)
             if last := self._last:
                 total = last.evaluate(last.value, at, lanes, {last.own: total})
             body.append(nest.store(total, at, lanes))
         return tuple(body)
+
+    def _ends_ahead(self, results: Iterable[tuple[Point, Lanes, list[Expr]]]) -> Iterator[Stmt]:
+        """Asks for what a streamed tile stores and reads last, so that it does not then wait for it."""
+        nest = self._nest
+        if nest.is_streamed and nest.initial is not None:
+            own = [it for it in (nest.place, *nest.later.values()) if all(map(it.stride, nest.spatial))]
+            vector = self._tile.vector.var
+            for at, _, _ in results:
+                for place in own:
+                    if at[vector].constant * place.buffer.dtype.bytes % self._line == 0:
+                        yield prefetch(nest, place, at)
 
     def _step(self, point: Point, lanes: Lanes, held: Load) -> Store:
         nest = self._nest
