@@ -9,8 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.support import arguments, assert_equal_arrays, interpret
+from tirc.backend.arguments import bind_arguments
 from tirc.backend.llvm import Target
 from tirc.cli.golden import capture
+from tirc.syntax import parse
 
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 _CPUS = {"aarch64": "max", "riscv64": "rv64,v=true,vlen=128,vext_spec=v1.0"}
@@ -111,3 +114,24 @@ def undefined(folder, file, target="host"):
     """The symbols that an object leaves to the linker."""
     nm = tools(target)[0].removesuffix("gcc").removesuffix("cc") + "nm"
     return {line.split()[-1] for line in shell(nm, "-u", file, folder=folder).decode().splitlines()}
+
+
+def built(folder, text, *flags, target="host"):
+    """Builds it.o, and gives the text of its header."""
+    tools(target)
+    Path(folder, "program.tir").write_text(text)
+    build(Path(folder, "program.tir"), "--target", target, "-o", Path(folder, "it.o"), *flags)
+    return Path(folder, "it.h").read_text()
+
+
+def check(folder, text, *flags, target="host", tolerance=0, spare=0, **inputs):
+    """Builds a kernel, which must then do what the interpreter does. Gives its header."""
+    header, module = built(folder, text, *flags, target=target), parse(text)
+    func, args = module.entry(), arguments(module, **inputs)
+    values = {var.name: value for var, value in bind_arguments(module, func, args).items()}
+    values |= {param.name: arg for param, arg in zip(func.params, args, strict=True)}
+    message, after = call(folder, values, target=target, spare=spare)
+    assert message == "success"
+    expected = [it for it in interpret(module, **inputs) if isinstance(it, np.ndarray)]
+    assert_equal_arrays(expected, after.values(), tolerance=tolerance)
+    return header

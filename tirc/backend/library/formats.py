@@ -5,6 +5,7 @@ No format holds a time, an owner or a path.
 
 from __future__ import annotations
 
+import re
 import shutil
 import struct
 import subprocess
@@ -27,7 +28,7 @@ def contents(library: Library, suffix: str) -> bytes:
     if suffix == ".ll":
         return str(module).encode()
     if suffix == ".s":
-        return machine.emit_assembly(module, options.target, options.opt).encode()
+        return _portable(machine.emit_assembly(module, options.target, options.opt), options.target).encode()
     code = machine.emit_object(module, options.target, options.opt)
     if suffix == ".a":
         return archive(f"{library.name}.o", code, library.exports)
@@ -43,6 +44,15 @@ def _optimized(library: Library) -> Any:
         if needed := [name for name in freestanding.ROUTINES if name in declared and name not in unit.module]:
             module.link_in(machine.optimized(freestanding.source(target, needed), target, 2, context))
     return module
+
+
+def _portable(assembly: str, target: Target) -> str:
+    """With the instruction set stated as GNU's assembler knows it, so that it takes no option."""
+    if target.is_riscv:  # LLVM lists every part of every extension
+        name = "rv64gcv" if "v" in target.features else "rv64gc"
+        return re.sub(r'(?m)^\t\.attribute\t5, ".*"$', f'\t.attribute\t5, "{name}"', assembly, count=1)
+    extensions = "".join(f"+{it}" for it in ("dotprod", "i8mm") if it in target.features)
+    return f"\t.arch\tarmv8.2-a{extensions}\n{assembly}" if extensions else assembly
 
 
 def archive(name: str, code: bytes, symbols: Sequence[str]) -> bytes:
