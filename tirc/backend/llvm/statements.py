@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Final, NamedTuple
 
+from tirc.analysis.arenas import BYTE
 from tirc.analysis.claims import ends_early
 from tirc.analysis.reduction import Update, needs_licence, plain_update
 from tirc.analysis.scope import entry_facts
@@ -16,6 +17,7 @@ from tirc.backend.llvm.calls import Calls, signature
 from tirc.backend.llvm.closure import Closure
 from tirc.backend.llvm.emit import I1, I8, I32, I64, PTR, Block, Function, Symbol, Value
 from tirc.backend.llvm.layouts import size_of
+from tirc.backend.llvm.long_bodies import Part, in_parts, side_by_side
 from tirc.backend.llvm.memory import Memory
 from tirc.backend.llvm.operators import (
     clamp,
@@ -54,7 +56,7 @@ from tirc.ir import (
     View,
     While,
 )
-from tirc.ir.build import int_value
+from tirc.ir.build import int_value, integer
 from tirc.ir.stmt import ROLLED
 from tirc.ir.walk import buffers_used, statements, subexprs, variables
 
@@ -113,11 +115,45 @@ class Statements(Calls):
             self.memories[buffer] = Memory(
                 data, first, limits, tags[group], size if isinstance(size, int) else 0
             )
-        self.body(func.body)
+        self._outermost(func)
         if func.returns is not VOID:
             message = f"{func.name} ends without returning a value of {func.returns}"
             self.refuse_if(self.fn.const(I1, 1), message, func.span)
         self.finish()
+
+    def _outermost(self, func: PrimFunc) -> None:
+        places, size = side_by_side(func.body, self.storages.lasting)
+        if places:
+            block = self.allocate(
+                Buffer("the temporaries", BYTE, (integer(size),), span=func.span), size
+            ).data
+            for buffer, place in places.items():
+                first, end = (self.fn.gep(I8, block, at) for at in (place.start, place.stop))
+                self.memories[buffer] = Memory(
+                    first, first, (first, end), self.unit.new_tag(), len(place), True
+                )
+        for item in in_parts(func.body, self.storages.lasting):
+            self.forget()
+            if isinstance(item, Part):
+                self._part(item.body, func)
+            elif not (isinstance(item, Alloc) and item.buffer in places):
+                self._statement(item)
+        self.forget()
+
+    def _part(self, body: Body, func: PrimFunc) -> None:
+        regions = [self.fn.alloca(REGION)] if self.arena else []
+        closure = Closure(self, buffers_used(body), *regions)
+        fn = self.fn.module.define(self.unit.unique("part"), I64, [PTR, I32], "internal", "noinline")
+        captured, worker = fn.params
+        part = type(self)(self.unit, fn, worker, self.storages)
+        copies = closure.open(part, captured)
+        part.arena = self.arena and Arena(part, copies[0], worker, self.arena.entry)
+        part.body(body)
+        part.finish()
+        if self.arena:
+            self.arena.lend(regions[0], self.unit.needs[fn.symbol], 1, func.span)
+        status = self.fn.call(fn.symbol, closure.address, self.worker)
+        self.leave_if(status.ne(0), status)
 
     def finish(self) -> None:
         if self.arena:
