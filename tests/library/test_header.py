@@ -112,11 +112,14 @@ class Module:
 """
 
 
-@pytest.mark.parametrize("target", ["host", "aarch64"])
-def test_a_model_holds_its_folded_constants(tmp_path, target):
+@pytest.mark.parametrize(("target", "assembled"), [("host", False), ("aarch64", False), ("host", True)])
+def test_a_model_holds_its_folded_constants(tmp_path, target, assembled):
     x, w = np.arange(5, dtype="int32"), np.array([1234, 7, -3], "int32")
     np.savez(tmp_path / "w.npz", w=w)
     header = built(tmp_path, MODEL, "--constants", tmp_path / "w.npz", target=target)
+    if assembled:
+        tirc.build(MODEL, tmp_path / "it.s", constants={"w": w})
+        shell("cc", "-c", "it.s", folder=tmp_path)
     assert formals(tmp_path, "it_run") == ["x", "flag", "out0", "out1", "sizes", "n", "arena", "arena_bytes"]
     assert "int32[n, 3]" in header and "Part 2 of the result is the shape [n, 3]." in header
     code = (tmp_path / "it.o").read_bytes()

@@ -19,6 +19,7 @@ from tirc.analysis.arenas import BYTE
 from tirc.analysis.scope import entry_facts
 from tirc.backend.library.interface import Interface
 from tirc.backend.library.names import printable
+from tirc.backend.library.weights import alignment, literal
 from tirc.backend.llvm import arena
 from tirc.backend.llvm.emit import (
     I1,
@@ -41,7 +42,6 @@ from tirc.backend.llvm.operators import clamp, from_memory, memory_type, to_memo
 from tirc.backend.llvm.statements import define_function
 from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.unit import Options, Unit
-from tirc.backend.numbers import Array
 from tirc.errors import Diagnostic, TircError
 from tirc.ir import VOID, Buffer, Call, Callee, Expr, Var
 from tirc.ir.build import binary, int_value
@@ -59,8 +59,6 @@ EXPORTS: Final = ("run", "arena_bytes", "message")
 
 _MARGIN: Final = arena.ALIGN + SLACK
 _MOST_BYTES: Final = 1 << 61
-#: Code finds its data by 32-bit distances.
-_MOST_CONSTANT_BYTES: Final = 2000 << 20
 #: The header states no size that needs sizes this large: they come from the range of a type.
 _MOST_RESERVED: Final = 1 << 31
 
@@ -197,22 +195,18 @@ class _Entry(Expressions):
         region = fn.alloca(arena.REGION)
         aligned = fn.gep(I8, start, -start.cast("ptrtoint", I64) & arena.ALIGN - 1)
         arena.describe(region, aligned, clamp(size - _MARGIN, 0, _MOST_BYTES) & -arena.ALIGN)
-        if sum(array.nbytes for array in interface.constants.values()) > _MOST_CONSTANT_BYTES:
-            message = f"a library cannot hold more than {_MOST_CONSTANT_BYTES >> 20} MiB of constants"
-            raise TircError(message, hint="pass some of them as arguments")
         nodes = (*interface.func.params, *interface.func.sizes)
         self.leave(fn.call(kernel, region, *map(self._argument, nodes), *result))
 
     def _argument(self, node: Buffer | Var) -> Value:
         if isinstance(node, Var):
             return to_memory(self.value(node))
-        if node not in self._interface.constants:
-            return self._given.get(node, const(PTR, 0))
-        module, data = self.unit.module, _literal(self._interface.constants[node])
-        align = max(arena.ALIGN, 1 << ((node.align or 1) - 1).bit_length())
-        if node in self._interface.written:
-            return module.variable(self.unit.unique("state"), data, align=align)
-        return module.constant(data, align)
+        if node in self._given:
+            return self._given[node]
+        if node not in self._interface.constants or node not in self._interface.written:
+            return self._interface.weights.address(node)
+        data = literal(self._interface.constants[node].tobytes())
+        return self.unit.module.variable(self.unit.unique("state"), data, align=alignment(node))
 
     def _check_overlaps(self, written: list[tuple[Value, Value]], read: list[tuple[Value, Value]]) -> None:
         """Each is an address and a size. With a table of them, the code grows only linearly."""
@@ -233,11 +227,6 @@ class _Entry(Expressions):
             for distance, size, other in ((b - a, a_size, b_size), (a - b, b_size, a_size)):
                 meet |= fn.compare("ult", distance, size) & other.ne(0)
             self.fail_if(meet, COMMON["OVERLAP"])
-
-
-def _literal(array: Array) -> Value:
-    escaped = "\\" + array.tobytes().hex("\\") if array.size else ""
-    return Value(array_type(I8, array.nbytes), f'c"{escaped}"')
 
 
 def _define_run(name: str, checked: Function) -> None:

@@ -24,21 +24,24 @@ from tirc.errors import TircError, note
 
 
 def contents(library: Library, suffix: str) -> bytes:
-    module, options = _optimized(library), library.unit.options
+    module, options = _optimized(library, is_text=suffix in (".ll", ".s")), library.unit.options
     if suffix == ".ll":
         return str(module).encode()
     if suffix == ".s":
         return _portable(machine.emit_assembly(module, options.target, options.opt), options.target).encode()
-    code = machine.emit_object(module, options.target, options.opt)
+    filled = bytearray(machine.emit_object(module, options.target, options.opt))
+    library.interface.weights.fill(filled)
+    code = bytes(filled)
     if suffix == ".a":
         return archive(f"{library.name}.o", code, library.exports)
     return shared(code, options.target) if suffix == ".so" else code
 
 
-def _optimized(library: Library) -> Any:
+def _optimized(library: Library, *, is_text: bool) -> Any:
     unit, context = library.unit, llvm.create_context()
     target = unit.options.target
-    module = machine.optimized(str(unit.module), target, unit.options.opt, context)
+    text = str(unit.module) + library.interface.weights.definition(blank=not is_text)
+    module = machine.optimized(text, target, unit.options.opt, context)
     if pool.PARALLEL_FOR not in unit.module:  # threads come with a C library, whose routines are faster
         declared = {it.name.removeprefix("llvm.").partition(".")[0] for it in module.functions}
         if needed := [name for name in freestanding.ROUTINES if name in declared and name not in unit.module]:

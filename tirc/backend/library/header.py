@@ -127,8 +127,7 @@ class _Header:
         lines = [f"{MARK} {__version__} from {entry.name}{source}. Do not edit.", ""]
         processor = f"{target.cpu}, as the machine that built it" if target.name == "host" else target.name
         lines += _prose(f"Target: {processor} ({target.triple}). {threads}")
-        if arrays := self._interface.constants.values():
-            size = sum(array.nbytes for array in arrays)
+        if size := self._interface.weights.bytes:
             lines.append(f"It holds {size} bytes of constants, which are not among the parameters.")
         return _comment(*lines)
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from tirc.analysis.effects import written_params
 from tirc.backend.arguments import scalar_value
+from tirc.backend.library.weights import Weights
 from tirc.backend.llvm.launcher import Launching
 from tirc.backend.numbers import Array
 from tirc.backend.sizes import Sizes, shape_equations
@@ -23,7 +24,7 @@ from tirc.ir.build import binary
 from tirc.ir.graph import Graph, Leaf, Shape, leaves
 from tirc.ir.graph_types import leaves_of, parameter_types, type_of
 from tirc.ir.rewrite import substitute
-from tirc.ir.walk import variables
+from tirc.ir.walk import buffers_used, variables
 
 Role = Literal["read", "written", "result", "found", "scalar", "size"]
 
@@ -57,6 +58,10 @@ class Interface:
         )
         self.written: Final = written_params(self.module, self.func)
         self._bind(constants)
+        used = buffers_used(self.func.body)  # the others only give sizes
+        self.weights: Final = Weights(
+            {it: array for it, array in self.constants.items() if it in used and it not in self.written}
+        )
         self._zero_offsets()
         for buffer, result in self._results.items():
             for declared, extent in zip(buffer.shape, result.shape, strict=True):
