@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[1]
 ORDER = [
     "errors",
     "cache",
+    "progress",
     "ir",
     "syntax",
     "arith",

@@ -52,7 +52,7 @@ def assert_keeps_results(program):
 def test_folded_text_runs_with_its_constants_with_others_and_with_none():
     want = tirc.compile(PACKED, interpret=True)(W, X, YES)
     lowered = tirc.lower(PACKED, constants={"w": W})
-    assert {it.name for it in lowered.functions if runs_once(it)} == {"flip", "smooth"}
+    assert [it.name[:6] for it in lowered.functions if runs_once(it)] == ["smooth"]  # `inner` calls flip too
     text = str(lowered)
     assert str(tirc.lower(text, constants=["w"])).count("tirc.folded") == 1
     for interpret in (False, True):

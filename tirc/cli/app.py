@@ -33,6 +33,7 @@ COMMANDS = {
     "bench": "execute",
     "build": "build",
     "test": "golden",
+    "cache": "cache",
     "examples": "examples",
     "completion": "completion",
 }

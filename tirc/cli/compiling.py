@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from tirc import syntax
+from tirc import progress, syntax
 from tirc.cli.common import Decorator, combine, read, write
 from tirc.cli.streams import stderr
 from tirc.cli.values import CAPACITY
@@ -20,6 +20,7 @@ from tirc.driver.compilation import Compilation
 from tirc.driver.files import explaining, write_text
 from tirc.driver.manager import Observer, Step
 from tirc.driver.options import Constants, Options
+from tirc.errors import Source
 from tirc.ir import Module
 
 
@@ -40,13 +41,14 @@ class Job:
         #: A command may add its own, before it compiles.
         self.observers: list[Observer] = [self._observe]
         self.compilation = Compilation(options, self.observers)
+        self.source: Source | None = None
         self._shown = shown
         self._timings: list[tuple[str, float]] = []
         self._text = ""  # of the module after the last step; kept only for diffs and dumps
         self._dumps = 0
 
     def parse(self, file: str) -> Module:
-        source = read(file)
+        source = self.source = read(file)
         with self.timed("(parse)"):
             module = self.compilation.select(syntax.parse(source))
         if self._shown.dump_dir is not None:
@@ -76,6 +78,11 @@ class Job:
         return self._shown.emit_schedule
 
     @property
+    def is_watched(self) -> bool:
+        """Whether the passes must run, even if their result is known."""
+        return any(self._shown) or len(self.observers) > 1
+
+    @property
     def seconds(self) -> float:
         return sum(seconds for _, seconds in self._timings)
 
@@ -97,6 +104,14 @@ class Job:
         if self._shown.dump_dir is not None:
             write_text(os.path.join(self._shown.dump_dir, f"{self._dumps:03}-{name}.dump.tir"), self._text)
             self._dumps += 1
+
+
+def _progress_line() -> progress.Watcher | None:
+    if not stderr.is_terminal or os.environ.get("TERM") == "dumb":
+        return None
+    from tirc.cli.progress import ProgressLine
+
+    return ProgressLine()
 
 
 def _clear_dumps(folder: str) -> None:
@@ -171,7 +186,8 @@ def compiles(function: Callable[..., Any]) -> Callable[..., Any]:
     def with_job(**values: Any) -> Any:
         options = Options(**{name: values.pop(name) for name in Options._fields if name in values})
         shown = Shown(**{name: values.pop(name) for name in Shown._fields})
-        return function(Job(options, shown), **values)
+        with progress.watched_by(None if shown.diff else _progress_line()):
+            return function(Job(options, shown), **values)
 
     return combine(
         schedule_option,

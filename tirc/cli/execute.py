@@ -16,8 +16,8 @@ from tirc.cli.common import combine, command
 from tirc.cli.compiling import Job, compiles, lowering_options
 from tirc.cli.streams import stderr, stdout
 from tirc.cli.values import INPUT, NON_NEGATIVE, SIZE
-from tirc.driver.compilation import Kernel, available_cores
-from tirc.driver.options import Machine
+from tirc.driver.compilation import Kernel
+from tirc.driver.options import Machine, available_cores
 from tirc.driver.timing import measure
 from tirc.ir import Buffer, Module, PrimFunc
 
@@ -38,6 +38,7 @@ class Launch(NamedTuple):
     libs: Sequence[str]
     threads: int | None
     interpret: bool
+    no_cache: bool
 
 
 class Ready(NamedTuple):
@@ -47,6 +48,7 @@ class Ready(NamedTuple):
     entry: PrimFunc
     kernel: Kernel
     arguments: Sequence[Any]
+    was_cached: bool
 
     @property
     def is_graph(self) -> bool:
@@ -73,6 +75,7 @@ def _launches(function: Callable[..., Any]) -> Callable[..., Any]:
         click.option("--lib", "libs", metavar="FILE", multiple=True, help="Extern kernels: .so, .c or .py."),
         click.option("--threads", type=click.IntRange(1), metavar="N", help="Default: one for each core."),
         click.option("--interpret", is_flag=True, help="Run the program as written, in the interpreter."),
+        click.option("--no-cache", is_flag=True, help="Neither look in the cache nor keep the code there."),
         lowering_options(2),
     )(with_launch)
 
@@ -97,7 +100,13 @@ def _prepare(
         main, given = as_called(module, main), {**given, **constants}
         entry, given = signature(main), as_leaves(main, given)
     machine = Machine(launch.threads, launch.interpret)
-    prepared = job.compilation.prepare(module, machine)
+    cached = None
+    if job.source and not (launch.interpret or launch.no_cache or profiler):
+        from tirc.driver.images import Cached, loaded
+
+        cached = Cached(job.source, job.compilation.options, machine)
+    image = cached.load() if cached and not job.is_watched else None
+    prepared = module if image else job.compilation.prepare(module, machine)
     if job.emits_schedule:
         job.emit(prepared, "-")
         click.get_current_context().exit()
@@ -105,11 +114,14 @@ def _prepare(
     if profiler is not None and not isinstance(main, PrimFunc):
         prepared, arguments = profiler.instrument(prepared, entry, arguments)
     with job.timed("(load)" if launch.interpret else "(generate code)"), _interruptible():
-        kernel = job.compilation.load(prepared, machine, externs, constants)
+        if image:
+            kernel = loaded(image, constants)
+        else:
+            kernel = job.compilation.load(prepared, machine, externs, constants, cached)
     job.finish()
     if isinstance(main, PrimFunc):
-        return Ready(module, entry, kernel, arguments)
-    return Ready(module, entry, cast("Model", kernel).run, [arguments])
+        return Ready(module, entry, kernel, arguments, bool(image))
+    return Ready(module, entry, cast("Model", kernel).run, [arguments], bool(image))
 
 
 @contextmanager
@@ -225,7 +237,12 @@ def bench(job: Job, launch: Launch, file: str, seconds: float, profile: bool) ->
     ready = _prepare(job, launch, file, externs, profiler)
     timing = externs.isolated(_interruptible()(lambda: measure(ready.kernel, ready.arguments, seconds)))
     times = map(duration, (timing.best, timing.median, timing.worst))
-    row = (ready.entry.name, *times, str(timing.calls), duration(job.seconds))
+    row = (
+        ready.entry.name,
+        *times,
+        str(timing.calls),
+        duration(job.seconds) + " (cached)" * ready.was_cached,
+    )
     stdout.show(show_table(("function", "best", "median", "worst", "calls", "compile"), [row], "<>>>>>"))
     threads, target = launch.threads or available_cores(), job.compilation.options.target
     if not launch.interpret:

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from tirc import syntax
-from tirc.driver.compilation import Compilation, Kernel
 from tirc.driver.options import Machine, OptionError, Options
 from tirc.errors import Source, TircError
 from tirc.ir import Module
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from tirc.backend.shim import Libs
+    from tirc.driver.compilation import Compilation, Kernel
 
 #: A file's path, or its text.
 Text: TypeAlias = os.PathLike[str] | str
@@ -26,16 +26,24 @@ Program: TypeAlias = Text | Module
 
 def parse(source: Program) -> Module:
     """Reads TensorIR text, or the file at a `Path`. `str(module)` is its canonical text."""
+    return _parsed(_read_program(source))
+
+
+def _parsed(program: Source | Module) -> Module:
+    return program if isinstance(program, Module) else syntax.parse(program)
+
+
+def _read_program(source: Program) -> Source | Module:
     if isinstance(source, Module):
         return source
     if isinstance(source, os.PathLike):
-        return syntax.parse(syntax.read_source(os.fspath(source)))
+        return syntax.read_source(os.fspath(source))
     if not isinstance(source, str):
         hint = "give text, a Path or a tirc.Module; for a TVM object, give its .script()"
         raise TircError(f"cannot read a program from a {type(source).__name__}", hint=hint)
     if re.fullmatch(r".*\.(tir|py)", source):
         raise TircError("a string is a program's text, not a file's name", hint=f"pass Path({source!r})")
-    return syntax.parse(source)
+    return syntax.as_source(source)
 
 
 def lower(
@@ -75,6 +83,7 @@ def compile(
     strict_float: bool = False,
     unchecked: bool = False,
     interpret: bool = False,
+    cache: bool = True,
 ) -> Kernel:
     """Compiles a program's entry function. Call the result with its arguments, in parameter order.
 
@@ -92,15 +101,24 @@ def compile(
     strict_float  never reorder a reduction or fuse its multiply-adds
     unchecked     drop the run-time checks of accesses that were not proved in bounds
     interpret     run the program as written in the interpreter, and generate no code
+    cache         look for the compiled code in the user's cache folder, and keep it there
     """
-    from tirc.backend.shim import Externs
-
     _check(threads, constants)
     options = Options(func, opt, strict_float, unchecked, target=target, simulate=simulate)
-    compilation = _start(options, schedule, intrin, constants)
-    machine = Machine(threads, interpret)
-    prepared = compilation.prepare(compilation.select(parse(source)), machine)
-    return compilation.load(prepared, machine, Externs(libs), constants)
+    options = _completed(options, schedule, intrin, constants)
+    program, machine, cached = _read_program(source), Machine(threads, interpret), None
+    if cache and not interpret:
+        from tirc.driver.images import Cached, loaded
+
+        cached = Cached(program, options, machine)
+        if not libs and (image := cached.load()):
+            return loaded(image, constants)
+    from tirc.backend.shim import Externs
+    from tirc.driver.compilation import Compilation
+
+    compilation = Compilation(options)
+    prepared = compilation.prepare(compilation.select(_parsed(program)), machine)
+    return compilation.load(prepared, machine, Externs(libs), constants, cached)
 
 
 def build(
@@ -159,6 +177,17 @@ def _start(
     intrin: Text | Sequence[Text] | None,
     constants: Iterable[str] | None = None,
 ) -> Compilation:
+    from tirc.driver.compilation import Compilation
+
+    return Compilation(_completed(options, schedule, intrin, constants))
+
+
+def _completed(
+    options: Options,
+    schedule: Text | None,
+    intrin: Text | Sequence[Text] | None,
+    constants: Iterable[str] | None,
+) -> Options:
     if options.opt not in (0, 1, 2):
         raise OptionError(f"opt cannot be {options.opt!r}", hint="give 0, 1 or 2")
     if constants is not None:
@@ -167,7 +196,7 @@ def _start(
         options = options._replace(constants=named(constants))
     files = intrin if isinstance(intrin, list | tuple) else [] if intrin is None else [intrin]
     options = options._replace(intrin=tuple(map(_read_intrinsics, files)))
-    return Compilation(options._replace(schedule=None if schedule is None else _read_schedule(schedule)))
+    return options._replace(schedule=None if schedule is None else _read_schedule(schedule))
 
 
 def _read_intrinsics(file: object) -> Source:

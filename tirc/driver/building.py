@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import replace
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 from tirc.backend.library import names
 from tirc.backend.llvm.target import Target
-from tirc.driver.compilation import Compilation, available_cores, reachable
+from tirc.driver.compilation import Compilation, reachable
 from tirc.driver.files import explaining, replacing
-from tirc.driver.options import Machine, OptionError, Options
+from tirc.driver.options import Machine, OptionError, Options, available_cores
 from tirc.errors import TircError
 from tirc.ir import Module, PrimFunc
 from tirc.ir.rewrite import deep
@@ -87,10 +86,10 @@ def _interface(prepared: Module, options: Options, constants: Mapping[str, objec
     from tirc.backend.llvm.model_images import with_constants
 
     main = prepared.main(options.func)
+    module = reachable(prepared, main.name)
     if isinstance(main, PrimFunc):
-        return Interface(reachable(prepared, main.name), main)
-    graph, values = with_constants(prepared, main, constants, strict_float=options.strict_float)
-    module = reachable(replace(prepared, graphs=(graph,)), graph.name)
+        return Interface(module, main)
+    graph, values = with_constants(module, main, constants, strict_float=options.strict_float)
     return Interface(module, graph, [leaf for own in values.values() for leaf in own])
 
 

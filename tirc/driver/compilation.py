@@ -5,23 +5,22 @@ The Python interface and every command go through here, so they cannot disagree.
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from tirc import progress
 from tirc.analysis.effects import called_by
 from tirc.driver import pipelines
 from tirc.driver.manager import Observer, PassManager
-from tirc.driver.options import Machine, Options
+from tirc.driver.options import Machine, Options, available_cores
 from tirc.ir import Module, PrimFunc
 from tirc.passes.base import Context, Pass
 from tirc.passes.hardware import Hardware
 
 if TYPE_CHECKING:
-    from tirc.backend.llvm.graphs import ModelImage
-    from tirc.backend.llvm.loader import Image
     from tirc.backend.shim import Externs
+    from tirc.driver.images import AnyImage, Cached
 
 #: Takes arrays and scalars in parameter order, and writes the arrays in place; or gives a graph's result.
 Kernel = Callable[..., Any]
@@ -64,7 +63,8 @@ class Compilation:
         if self._stops_in_schedule:
             return self.check(module)
         passes = self._until_stop(_complete(pipeline, module))
-        return self._scheduled(module, lambda it: self._manager.run(it, passes))
+        with progress.busy():
+            return self._scheduled(module, lambda it: self._manager.run(it, _announced(passes)))
 
     def prepare(self, module: Module, machine: Machine) -> Module:
         """The program in the form that `machine` takes.
@@ -95,12 +95,17 @@ class Compilation:
         machine: Machine,
         externs: Externs,
         constants: Mapping[str, object] | None = None,
+        cached: Cached | None = None,
     ) -> Kernel:
-        """`constants` are the arrays for those of the options."""
+        """`constants` are the arrays for those of the options. Native code is also left in `cached`."""
         if not machine.interpret:
             from tirc.driver.images import loaded
 
-            return loaded(self.image(prepared, machine, externs, constants or ()), constants)
+            with progress.busy():
+                image = self.image(prepared, machine, externs, constants or ())
+            if cached is not None:
+                cached.store(image)
+            return loaded(image, constants)
         entry = prepared.main(self.options.func)
         module = reachable(prepared, entry.name)
         if isinstance(entry, PrimFunc):
@@ -114,7 +119,7 @@ class Compilation:
 
     def image(
         self, prepared: Module, machine: Machine, externs: Externs, constants: Collection[str] = ()
-    ) -> Image | ModelImage:
+    ) -> AnyImage:
         """Native code for what `prepare` gave, not yet linked."""
         from tirc.backend.llvm import Target, jit, unit
 
@@ -155,6 +160,12 @@ class Compilation:
         return up_to(passes, self.options.stop_after)
 
 
+def _announced(passes: Sequence[Pass]) -> Iterator[Pass]:
+    for number, each in enumerate(passes, 1):
+        progress.stage(f"pass {number} of {len(passes)}, {each.name}")
+        yield each
+
+
 def _complete(pipeline: Sequence[Pass], module: Module) -> Sequence[Pass]:
     """A pipeline for kernels, with what the module's graphs need."""
     if not module.graphs:
@@ -186,11 +197,6 @@ def _hardware(name: str) -> Hardware:
 
     target = Target.named(name)
     return Hardware(target.vector_bits // 8, target.registers, *target.caches, target.features)
-
-
-def available_cores() -> int:
-    """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def reachable(module: Module, entry: str) -> Module:

@@ -52,6 +52,10 @@ class ModelImage(NamedTuple):
     constants: ConstantsImage
     each_call: GraphImage
 
+    @property
+    def calls_externs(self) -> bool:
+        return any(it and it.launcher.calls_externs for it in (self.constants.at_load, self.each_call))
+
 
 class _Sized(NamedTuple):
     values: Mapping[Var, int | float]

@@ -14,6 +14,7 @@ from functools import cache
 from itertools import count
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
+import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
@@ -47,6 +48,8 @@ OBJECTS: Final = {
     "float": float,
 }
 
+LLVM_VERSIONS: Final = (llvmlite.__version__, llvm.llvm_version_info)
+
 _FASTCALL: Final = 0x80
 _NO_FUNCTIONS: Final = Module(())
 _LOCK: Final = threading.Lock()
@@ -67,6 +70,10 @@ class Image(NamedTuple):
     #: What each status means, from 1 up.
     failures: tuple[Diagnostic | Site, ...]
     sites: tuple[Site, ...]
+
+    @property
+    def calls_externs(self) -> bool:
+        return bool(self.sites)
 
 
 class _MethodDef(ctypes.Structure):
