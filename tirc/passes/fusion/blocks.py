@@ -44,7 +44,7 @@ def _block(
     body: Body = (Store(target.buffer, indices, substitute(value, names), span=piece.span),)
     if start is not None:
         body = (Init((Store(target.buffer, indices, start, span=piece.span),), piece.span), *body)
-    nest: Stmt = Block(target.buffer.name, axes, body, span=piece.span)
+    nest: Stmt = Block(piece.name, axes, body, span=piece.span)
     for var in reversed(stops):
         nest = For(loops[var], zero, stops[var], (nest,), span=piece.span)
     return nest

@@ -11,7 +11,7 @@ The pieces of a tensor's formula write each of its elements once. Every load is 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -57,6 +57,8 @@ class Piece:
     sizes: Facts
     #: The calls that it comes from.
     calls: tuple[Binding, ...]
+    #: Those of the block that it comes from.
+    name: str
     span: Span | None
 
     @cached_property
@@ -221,6 +223,31 @@ class Network:
             del self.formulas[tensor]
             for source in sources:
                 self.release(source)
+
+    def relay(self, piece: Piece, place: Sequence[Linear]) -> Piece:
+        """Stores a whole formula in a new tensor. Each index of `place` is one of the piece's, or a loop."""
+        old = piece.tensor
+        kept = {index: at for at, index in enumerate(piece.place)}
+        extents = {Linear.of(var): index_of(it, self.sizes) for var, it in piece.extents.items()}
+        new = replace(old, shape=tuple(old.shape[kept[it]] if it in kept else extents[it] for it in place))
+
+        def relaid(reader: Piece) -> Piece:
+            def moved(load: Load) -> Expr:
+                if load.buffer is not old:
+                    return load
+                point = piece.solve(map(reader.facts.index, load.indices), reader.facts)
+                digits = {Linear.of(var): index_of(it, reader.facts) for var, it in point.items()}
+                return load.on(
+                    new, tuple(load.indices[kept[it]] if it in kept else digits[it] for it in place)
+                )
+
+            return reader.with_loads(moved)
+
+        self.define(new, (replace(piece, tensor=new, place=tuple(place)),))
+        for reader in self.readers(old):
+            self.define(reader, tuple(map(relaid, self.formulas[reader])))
+        self.release(old)
+        return self.formulas[new][0]
 
     def sources(self, tensor: Buffer) -> list[Buffer]:
         pieces = self.formulas.get(tensor, ())

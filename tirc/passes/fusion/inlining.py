@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import prod
 from typing import Final
 
 from tirc.arith import ONE, Linear
@@ -34,10 +35,31 @@ def merge_formulas(net: Network) -> None:
         if (piece := net.whole(tensor)) and not piece.fold:
             _inline_arithmetic(net, piece)
     for tensor in net.in_order():
-        if (piece := net.whole(tensor)) and piece.fold:
-            net.define(tensor, (by_digits(piece),))
-        elif piece and (absorbed := _absorbing(net, piece)):
-            _replace(net, tensor, (absorbed,))
+        if piece := net.whole(tensor):
+            piece = by_digits(piece) if piece.fold else _absorbing(net, piece) or _unflattened(piece)
+            _replace(net, tensor, (piece,))
+            if tensor not in net.pinned and tensor not in net.constants:
+                _reshape(net, piece)
+
+
+def _unflattened(piece: Piece) -> Piece:
+    """By digits, if that only undoes a reshape: each read needs all the digits of a loop, or none."""
+
+    def reached(own: Piece) -> int:
+        return sum(prod(it.size for it in own.spatial if use.moves_with(it)) for use in own.reads)
+
+    split = by_digits(piece)
+    return split if reached(split) == reached(piece) else piece
+
+
+def _reshape(net: Network, piece: Piece) -> None:
+    """Drops the dimensions of one element. Digits get dimensions of their own, but not in a product."""
+    loads = [it for reader in net.readers(piece.tensor) for own in net.formulas[reader] for it in own.loads]
+    place = [index for index in piece.place if index.terms]
+    if not piece.is_contraction and all(index.exact for load in loads for index in load.indices):
+        place = [Linear.of(loop.var) for loop in piece.spatial]
+    if tuple(place) != piece.place:
+        net.relay(piece, place)
 
 
 def _replace(net: Network, tensor: Buffer, formula: Formula) -> None:

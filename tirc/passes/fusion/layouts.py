@@ -8,7 +8,6 @@ Weights are copied into *panels*: for a few registers of lanes, one row for each
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from math import prod
@@ -16,7 +15,7 @@ from typing import Final, NamedTuple
 
 from tirc.arith import Linear, to_condition
 from tirc.arith.linear import Test
-from tirc.ir import INT64, Buffer, Expr, Load, Select
+from tirc.ir import INT64, Buffer, Load, Select
 from tirc.ir.build import cast, integer
 from tirc.ir.rewrite import substitute
 from tirc.ir.walk import subexprs
@@ -124,7 +123,7 @@ class Layouts:
             overflows = wide * lanes * piece.depth * 4 > self.hardware.l2 * 5 // 8
             return total * (1 + 0.02 * bool(spare) + 0.1 * overflows * wide)
 
-        return min(loop.size, lanes * min(range(1, min(vectors, registers // 8 + 1) + 1), key=cycles))
+        return lanes * min(range(1, min(vectors, registers // 8 + 1) + 1), key=cycles)
 
     def choose(self) -> None:
         """Turns the tensors. Each has one piece yet."""
@@ -134,26 +133,23 @@ class Layouts:
             if piece is None or tensor in net.constants:
                 continue
             loop = self._weighted(piece) or self._inherited(piece)
-            at = next((at for at, it in enumerate(piece.place) if loop and it.terms.get(loop.var) == 1), None)
-            if at is None:
-                continue
-            if all(index.value == 0 for index in piece.place[at + 1 :]) and at == len(piece.place) - 1:
-                self._turned.add(tensor)
-            elif tensor not in net.pinned:
-                self._turn(piece, [*range(at), *range(at + 1, len(piece.place)), at])
+            place = sorted(
+                self._for_product(piece), key=lambda it: bool(loop and it.terms.get(loop.var) == 1)
+            )
+            if tuple(place) != piece.place and tensor not in net.pinned:
+                piece = net.relay(piece, place)
+            if loop and piece.write.stride(loop) == 1:
+                self._turned.add(piece.tensor)
 
-    def _turn(self, piece: Piece, order: Sequence[int]) -> None:
-        net, old = self._net, piece.tensor
-        new = replace(old, shape=tuple(old.shape[at] for at in order))
-        self._turned.add(new)
-
-        def turned(load: Load) -> Expr:
-            return load.on(new, tuple(load.indices[at] for at in order)) if load.buffer is old else load
-
-        net.define(new, (replace(piece, tensor=new, place=tuple(piece.place[at] for at in order)),))
-        for reader in net.readers(old):
-            net.define(reader, tuple(it.with_loads(turned) for it in net.formulas[reader]))
-        net.release(old)
+    def _for_product(self, piece: Piece) -> list[Linear]:
+        """With the dimensions last that a product with weights folds, if the very last is one of those."""
+        match [self._net.whole(it) for it in self._net.readers(piece.tensor)]:
+            case [Piece() as reader] if self._weighted(reader) and piece.place:
+                indices, depth = reader.reads_of(piece.tensor)[0].indices, {it.var for it in reader.reducing}
+                folded = {own: index.vars <= depth for own, index in zip(piece.place, indices, strict=True)}
+                if folded[piece.place[-1]]:
+                    return sorted(piece.place, key=folded.__getitem__)
+        return list(piece.place)
 
     def packed(self, piece: Piece, lanes: Lanes) -> tuple[Piece, Lanes]:
         """With its fold in the order of memory, and reading copies of constants in that order."""
@@ -231,7 +227,9 @@ class Layouts:
                 to_condition(Test(-position + along.size - 1), net.sizes), value, cast(integer(0), load.dtype)
             )
             counts = dict(zip(own, map(Linear, extents), strict=True))
-            copy = Piece(tensor, counts, tuple(map(Linear.of, own)), value, None, net.sizes, (), piece.span)
+            copy = Piece(
+                tensor, counts, tuple(map(Linear.of, own)), value, None, net.sizes, (), "pack", piece.span
+            )
             net.define(tensor, (copy.moved({}, counts),))
             net.constants.add(tensor)
         panel, lane = piece.facts.divmod(Linear.of(along.var), width)

@@ -37,6 +37,7 @@ class Definition(NamedTuple):
     #: The loop of each dimension, or None for one of one element.
     axes: tuple[Var | None, ...]
     start: Const | None
+    name: str
 
 
 def definitions(kernel: PrimFunc, scheduled: Collection[object]) -> list[Definition] | None:
@@ -97,11 +98,11 @@ def _definition(stage: Stage, entry: Facts) -> Definition | None:
     units = {loop.var: Const(0, loop.var.dtype) for loop in loops if loop.var not in stops}
     store = replace(store, indices=Rewriter(units).exprs(store.indices), value=substitute(store.value, units))
     if block.init is None:
-        return None if own or stage.reducing else Definition(store, stops, tuple(axes), None)
+        return None if own or stage.reducing else Definition(store, stops, tuple(axes), None, block.name)
     if update_of(store) is None and store.buffer.dtype.is_index:
         return None  # with a constant in place of its total, a comparison would cease to wrap
     start = _start(stage)
-    return None if start is None else Definition(store, stops, tuple(axes), start)
+    return None if start is None else Definition(store, stops, tuple(axes), start, block.name)
 
 
 def _are_hints(attrs: tuple[tuple[str, object], ...]) -> bool:
@@ -168,7 +169,7 @@ def _piece(
     sizes: Facts,
     strict_float: bool,
 ) -> Piece:
-    store, _, axes, start = definition
+    store, _, axes, start, name = definition
     tensor, total = tensors[store.buffer], Var("total", store.buffer.dtype, exact=False)
     assert isinstance(tensor, Buffer)
     loops = {var: Var(var.name, INT64) for var in extents}
@@ -190,4 +191,6 @@ def _piece(
     elif start is not None:
         value = substitute(value, {total: start, **dict.fromkeys(reducing, Const(0, INT64))})
     place = tuple(ZERO if var is None else Linear.of(loops[var]) for var in axes)
-    return Piece(tensor, spatial, place, value, fold, sizes, (call,), store.span).moved({}, spatial, reducing)
+    return Piece(tensor, spatial, place, value, fold, sizes, (call,), name, store.span).moved(
+        {}, spatial, reducing
+    )

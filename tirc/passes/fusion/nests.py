@@ -133,7 +133,8 @@ class Nest:
         start, stop = self._limits(var, site)
         inside = _Site(facts.declare(counter, start, stop - 1), site.box, {**site.counters, var: counter})
         attrs = hints if var in self._piece.extents else ((REDUCE, 1),)
-        body = self._loops(order[1:], inside, inner)
+        is_unit = (stop - start).value == 1  # it will be dissolved, and its hints with it
+        body = self._loops(order[1:], inside, inner, hints if is_unit else ())
         return (
             For(
                 counter,

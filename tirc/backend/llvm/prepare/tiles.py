@@ -169,7 +169,7 @@ class _Search:
             return self._evicts_itself(place) and uses >= _MANY_USES
         if stride != 1:
             return uses >= 2
-        if self._vector in nest.reducing or self._points(place) > nest.elements(place):
+        if nest.is_streamed or self._vector in nest.reducing or self._points(place) > nest.elements(place):
             return False  # it is read in order already, or its windows overlap
         is_sparse = any(abs(place.stride(axis)) > 2 * self._vector.extent for axis in nest.reducing)
         if self._evicts_itself(place):
