@@ -9,14 +9,20 @@ Each name loads when it is first used, so importing the package costs nothing.
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["Module", "TircError", "build", "compile", "lower", "parse"]
+__all__ = ["Context", "Module", "Pass", "TircError", "build", "compile", "lower", "opt", "parse", "verify"]
 
 if TYPE_CHECKING:
-    from tirc.driver.api import build, compile, lower, parse
+    from tirc.driver.api import build, compile, lower, opt, parse, verify
     from tirc.errors import TircError
     from tirc.ir import Module
+    from tirc.passes.base import Context, Pass
 else:
-    _HOMES = {"Module": "tirc.ir", "TircError": "tirc.errors"}
+    _HOMES = {
+        "Context": "tirc.passes.base",
+        "Pass": "tirc.passes.base",
+        "Module": "tirc.ir",
+        "TircError": "tirc.errors",
+    }
 
     def __getattr__(name):
         from importlib import import_module

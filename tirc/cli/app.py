@@ -32,6 +32,7 @@ COMMANDS = {
     "run": "execute",
     "bench": "execute",
     "build": "build",
+    "verify": "verify",
     "test": "golden",
     "cache": "cache",
     "examples": "examples",
@@ -66,12 +67,16 @@ def invoke(arguments: Sequence[str]) -> int:
         return _status(arguments)
 
 
+def _run(arguments: Sequence[str], inputs: Inputs) -> int:
+    width = None if stdout.is_terminal else 100
+    with root.make_context("tirc", list(arguments), obj=inputs, terminal_width=width) as context:
+        return WRONG_INPUT if root.invoke(context) else DONE
+
+
 def _status(arguments: Sequence[str]) -> int:
     inputs: Inputs = {}
     try:
-        width = None if stdout.is_terminal else 100
-        with root.make_context("tirc", list(arguments), obj=inputs, terminal_width=width) as context:
-            return WRONG_INPUT if root.invoke(context) else DONE
+        return _run(arguments, inputs)
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.exceptions.NoArgsIsHelpError as error:
@@ -91,5 +96,5 @@ def _status(arguments: Sequence[str]) -> int:
     except Exception as bug:
         from tirc.driver.reproducer import record_bug
 
-        stderr.report(record_bug(bug, arguments, inputs))
+        stderr.report(record_bug(bug, arguments, inputs, lambda again: _run(again, {})))
         return BUG

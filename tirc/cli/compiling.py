@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
 from time import perf_counter
@@ -16,6 +16,7 @@ from tirc import progress, syntax
 from tirc.cli.common import Decorator, combine, read, write
 from tirc.cli.streams import stderr
 from tirc.cli.values import CAPACITY
+from tirc.cli.verifying import Verifying
 from tirc.driver.compilation import Compilation
 from tirc.driver.files import explaining, write_text
 from tirc.driver.manager import Observer, Step
@@ -32,14 +33,17 @@ class Shown(NamedTuple):
     time_passes: bool = False
     remarks: bool = False
     emit_schedule: bool = False
+    verify_each: bool = False
 
 
 class Job:
     """The compilation of one file, as the command line shows it."""
 
-    def __init__(self, options: Options, shown: Shown) -> None:
+    def __init__(self, options: Options, shown: Shown, libs: Sequence[str] = ()) -> None:
+        self.libs = libs
+        self.verifying = Verifying(options, libs)
         #: A command may add its own, before it compiles.
-        self.observers: list[Observer] = [self._observe]
+        self.observers: list[Observer] = [self._observe, *[self.verifying] * shown.verify_each]
         self.compilation = Compilation(options, self.observers)
         self.source: Source | None = None
         self._shown = shown
@@ -163,6 +167,21 @@ unchecked_option = click.option(
 output_option = click.option(
     "-o", "--output", metavar="FILE", default="-", help="Write here, and only on success."
 )
+plugin_option = click.option(
+    "--plugin", "plugins", metavar="FILE.py", multiple=True, help="Passes of your own. May be repeated."
+)
+
+
+def passes_option(*, required: bool) -> Decorator:
+    return click.option(
+        "-p",
+        "--passes",
+        "specs",
+        metavar="SPEC",
+        multiple=True,
+        required=required,
+        help="Passes and pipelines, as in 'a,b{option=1}'. May be repeated.",
+    )
 
 
 def lowering_options(level: int) -> Decorator:
@@ -187,11 +206,12 @@ def compiles(function: Callable[..., Any]) -> Callable[..., Any]:
         options = Options(**{name: values.pop(name) for name in Options._fields if name in values})
         shown = Shown(**{name: values.pop(name) for name in Shown._fields})
         with progress.watched_by(None if shown.diff else _progress_line()):
-            return function(Job(options, shown), **values)
+            return function(Job(options, shown, values.pop("libs")), **values)
 
     return combine(
         schedule_option,
         intrin_option,
+        click.option("--lib", "libs", metavar="FILE", multiple=True, help="Extern kernels: .so, .c or .py."),
         click.option("--simulate", is_flag=True, help="Run intrinsics' descriptions, not their kernels."),
         func_option,
         constants_option,
@@ -203,6 +223,7 @@ def compiles(function: Callable[..., Any]) -> Callable[..., Any]:
         click.option("--diff", is_flag=True, help="Show what each pass changed."),
         click.option("--dump-dir", metavar="DIR", help="Write the program here after each pass."),
         click.option("--stop-after", metavar="PASS", help="Stop after this pass; PASS:2 is its second run."),
+        click.option("--verify-each", is_flag=True, help="Test every pass and step against its input."),
         click.option("--time-passes", is_flag=True, help="Show how long each pass took."),
         remarks_option,
     )(with_job)

@@ -35,7 +35,6 @@ class Launch(NamedTuple):
     named: Sequence[tuple[str, str | float]]
     sizes: Sequence[tuple[str, int]]
     seed: int
-    libs: Sequence[str]
     threads: int | None
     interpret: bool
     no_cache: bool
@@ -55,6 +54,23 @@ class Ready(NamedTuple):
         return not isinstance(self.module.by_name[self.entry.name], PrimFunc)
 
 
+argument_options = combine(
+    click.option("--inputs", metavar="FILE.npz", help="Arguments, by parameter name."),
+    click.option("--input", "named", type=INPUT, multiple=True, help="One argument: an array or a number."),
+    click.option("--size", "sizes", type=SIZE, multiple=True, help="A symbolic size, such as n=8."),
+    click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For arguments not given."),
+    click.option("--threads", type=click.IntRange(1), metavar="N", help="Default: one for each core."),
+)
+
+
+def given_arguments(inputs: str | None, named: Sequence[tuple[str, str | float]]) -> dict[str, Array | float]:
+    """What --inputs and --input give."""
+    from tirc.driver.arrays import load_array, load_arrays
+
+    given: dict[str, Array | float] = {} if inputs is None else dict(load_arrays(inputs))
+    return given | {name: load_array(value) if isinstance(value, str) else value for name, value in named}
+
+
 def _launches(function: Callable[..., Any]) -> Callable[..., Any]:
     """Gives a command the options of `Launch`, and passes it one in their place."""
 
@@ -64,16 +80,7 @@ def _launches(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(job, launch, **values)
 
     return combine(
-        click.option("--inputs", metavar="FILE.npz", help="Arguments, by parameter name."),
-        click.option(
-            "--input", "named", type=INPUT, multiple=True, help="One argument: an array or a number."
-        ),
-        click.option("--size", "sizes", type=SIZE, multiple=True, help="A symbolic size, such as n=8."),
-        click.option(
-            "--seed", type=click.IntRange(0), default=0, metavar="N", help="For arguments not given."
-        ),
-        click.option("--lib", "libs", metavar="FILE", multiple=True, help="Extern kernels: .so, .c or .py."),
-        click.option("--threads", type=click.IntRange(1), metavar="N", help="Default: one for each core."),
+        argument_options,
         click.option("--interpret", is_flag=True, help="Run the program as written, in the interpreter."),
         click.option("--no-cache", is_flag=True, help="Neither look in the cache nor keep the code there."),
         lowering_options(2),
@@ -84,13 +91,13 @@ def _prepare(
     job: Job, launch: Launch, file: str, externs: Externs, profiler: Profiler | None = None
 ) -> Ready:
     from tirc.backend.inputs import random_arguments
-    from tirc.driver.arrays import load_array, load_arrays, load_constants
+    from tirc.driver.arrays import load_constants
 
     module = job.parse(file)
     main = module.main(job.compilation.options.func)
-    given: dict[str, Array | float] = {} if launch.inputs is None else dict(load_arrays(launch.inputs))
-    given |= {name: load_array(value) if isinstance(value, str) else value for name, value in launch.named}
+    given = given_arguments(launch.inputs, launch.named)
     constants = load_constants(job.compilation.options.constants, given)
+    job.verifying.choose({**given, **constants}, dict(launch.sizes), launch.seed)
     if isinstance(main, PrimFunc):
         entry = main
     else:
@@ -177,7 +184,7 @@ def run(
     if expect is None and (rtol, atol) != (None, None):
         click.get_current_context().fail("--rtol and --atol need --expect")
     expected = {} if expect is None else load_arrays(expect)
-    externs = Externs(launch.libs, trace=stderr.line if trace_calls else None, check=check_calls)
+    externs = Externs(job.libs, trace=stderr.line if trace_calls else None, check=check_calls)
     ready = _prepare(job, launch, file, externs)
 
     @_interruptible()
@@ -232,7 +239,7 @@ def bench(job: Job, launch: Launch, file: str, seconds: float, profile: bool) ->
 
     if profile and launch.interpret:
         click.get_current_context().fail("--profile times native code, so it cannot go with --interpret")
-    externs, profiler = Externs(launch.libs), Profiler() if profile else None
+    externs, profiler = Externs(job.libs), Profiler() if profile else None
     job.observers += [profiler.observe] if profiler else []
     ready = _prepare(job, launch, file, externs, profiler)
     timing = externs.isolated(_interruptible()(lambda: measure(ready.kernel, ready.arguments, seconds)))

@@ -9,9 +9,11 @@ from textwrap import fill, indent
 import click
 
 from tirc.cli.common import command
+from tirc.cli.compiling import plugin_option
 from tirc.cli.streams import stdout
-from tirc.driver.graph_pipelines import PASSES, PIPELINES
+from tirc.driver.graph_pipelines import PIPELINES
 from tirc.driver.options import OptionError
+from tirc.driver.plugins import KnownPasses
 from tirc.driver.specs import options_of, spec_of
 from tirc.errors import suggest
 from tirc.passes.base import Pass
@@ -21,19 +23,21 @@ _WIDTH = 100
 
 @command("tirc passes", "tirc passes simplify")
 @click.argument("name", required=False)
-def passes(name: str | None) -> None:
+@plugin_option
+def passes(name: str | None, plugins: tuple[str, ...]) -> None:
     """List the passes, their options and the named pipelines.
 
     With NAME, describe that one in full.
     """
+    known = KnownPasses(plugins)
     if name is None:
-        stdout.write(_overview())
-    elif name in PASSES:
-        stdout.write(_description(PASSES[name]))
+        stdout.write(_overview(known))
+    elif name in known:
+        stdout.write(_description(known[name]))
     elif name in PIPELINES:
         stdout.write(",".join(map(spec_of, PIPELINES[name]())) + "\n")
     else:
-        hint = suggest(name, [*PASSES, *PIPELINES]) or "`tirc passes` lists them"
+        hint = suggest(name, [*known, *PIPELINES]) or "`tirc passes` lists them"
         raise OptionError(f"no pass is called {name}", hint=hint)
 
 
@@ -41,8 +45,8 @@ def _width() -> int:
     return min(stdout.width or _WIDTH, _WIDTH)
 
 
-def _overview() -> str:
-    column = max(map(len, [*PASSES, *PIPELINES])) + 4
+def _overview(known: KnownPasses) -> str:
+    column = max(map(len, [*known, *PIPELINES])) + 4
 
     def entry(name: str, text: str) -> str:
         first = f"  {name}".ljust(column)
@@ -51,7 +55,7 @@ def _overview() -> str:
         )
 
     lines = ["Passes:"]
-    for name, cls in PASSES.items():
+    for name, cls in known.items():
         lines.append(entry(name, cleandoc(cls.__doc__ or name).partition("\n")[0]))
         lines += [entry("", option) for option in _options(cls)]
     lines += ["", "Pipelines:"]

@@ -13,6 +13,8 @@ from tirc.cli.compiling import (
     intrin_option,
     lowering_options,
     output_option,
+    passes_option,
+    plugin_option,
     remarks_option,
     schedule_option,
 )
@@ -35,26 +37,18 @@ def lower(job: Job, file: str, output: str) -> None:
 
 @command("tirc opt matmul.tir -p simplify --diff", "tirc opt matmul.tir -p 'lower,simplify'")
 @click.argument("file")
-@click.option(
-    "-p",
-    "--passes",
-    "specs",
-    metavar="SPEC",
-    multiple=True,
-    required=True,
-    help="Passes and pipelines, as in 'a,b{option=1}'. May be repeated.",
-)
+@passes_option(required=True)
+@plugin_option
 @output_option
 @compiles
-def opt(job: Job, file: str, specs: tuple[str, ...], output: str) -> None:
+def opt(job: Job, file: str, specs: tuple[str, ...], plugins: tuple[str, ...], output: str) -> None:
     """Check a program, then apply the passes that you name.
 
     `tirc passes` lists them, with their options.
     """
-    from tirc.driver.graph_pipelines import PASSES, PIPELINES
-    from tirc.driver.specs import parse_spec
+    from tirc.driver.plugins import read_passes
 
-    passes = [each for spec in specs for each in parse_spec(Source("-p", spec), PASSES, PIPELINES)]
+    passes = read_passes(specs, plugins)
     job.emit(job.compilation.transform(job.parse(file), passes), output)
 
 

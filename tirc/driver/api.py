@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tirc import syntax
 from tirc.driver.options import Machine, OptionError, Options
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
     from tirc.backend.shim import Libs
     from tirc.driver.compilation import Compilation, Kernel
+    from tirc.driver.verify import Verdict
+    from tirc.passes.base import Pass
 
 #: A file's path, or its text.
 Text: TypeAlias = os.PathLike[str] | str
@@ -161,6 +163,79 @@ def build(
     files = build_files(compilation, compilation.select(parse(source)), request)
     write_files(files)
     return list(map(Path, files))
+
+
+def opt(
+    source: Program,
+    *passes: Pass | str,
+    func: str | None = None,
+    strict_float: bool = False,
+    verify_each: bool = False,
+    libs: Libs | None = None,
+) -> Module:
+    """Checks a program and applies passes, as `tirc opt` does. Each is a `Pass`, or a spec as `-p` takes it.
+
+    With `verify_each`, the first pass that changes the results raises TircError, and a program that cannot
+    run gives a warning. `libs` are its extern kernels.
+    """
+    from tirc.driver.plugins import read_passes
+
+    options, observers = Options(func, strict_float=strict_float), []
+    if verify_each:
+        from warnings import warn
+
+        from tirc.backend.shim import Externs
+        from tirc.driver.verify import EachStep, Settings
+
+        settings = Settings(externs=Externs(libs)).under(options)
+        observers.append(EachStep(settings, lambda remark: warn(str(remark), stacklevel=1)))
+    compilation = Compilation(options, observers)
+    return compilation.transform(compilation.select(parse(source)), read_passes(passes))
+
+
+def verify(
+    source: Program,
+    other: Program | None = None,
+    *,
+    passes: Sequence[Pass | str] | str = (),
+    inputs: Mapping[str, Any] | None = None,
+    sizes: Mapping[str, int] | None = None,
+    seed: int = 0,
+    trials: int | None = None,
+    schedule: Text | None = None,
+    intrin: Text | Sequence[Text] = (),
+    simulate: bool = False,
+    func: str | None = None,
+    opt: int = 2,
+    threads: int | None = None,
+    libs: Libs | None = None,
+    target: str | None = None,
+    strict_float: bool = False,
+) -> Verdict:
+    """Tests that `other`, or else its own compiled code, gives the results of `source`.
+
+    The verdict is true if no trial showed a difference, and its text says what was found.
+
+    passes         to apply to the second program first
+    inputs, sizes  arguments and symbolic sizes that every trial takes, by name
+    seed, trials   for the other arguments: which values, and how many sets of them
+
+    The others are those of `compile`.
+    """
+    from tirc.backend.shim import Externs
+    from tirc.driver.plugins import read_passes
+    from tirc.driver.verify import Settings, verified
+
+    _check(threads, None)
+    if trials is not None and not (isinstance(trials, int) and trials >= 1):
+        raise OptionError(f"trials cannot be {trials!r}", hint="give 1 or more, or None")
+    compilation = _start(Options(func, opt, strict_float, target=target, simulate=simulate), schedule, intrin)
+    settings = Settings(None, seed, trials, inputs or {}, sizes or {}, Externs(libs)).under(
+        compilation.options
+    )
+    first, second = compilation.select(parse(source)), None if other is None else parse(other)
+    steps = read_passes([passes] if isinstance(passes, str) else passes)
+    return verified(compilation, first, second, steps, settings, threads)
 
 
 def _check(threads: object, constants: object) -> None:

@@ -32,6 +32,7 @@ class Compilation:
         self.context = Context(options.strict_float, intrin=options.intrin, simulate=options.simulate)
         self.context.entry = options.func
         self.context.constants = frozenset(options.constants.types if options.constants else ())
+        self.observers = observers
         self._manager = PassManager(self.context, observers)
         if options.target is not None:
             self.context.hardware = _hardware(options.target)

@@ -51,7 +51,7 @@ def apply_schedule(
             raise
         if sch.module is not module:
             name, title = f"schedule-{span.line}-{script.step}", f"{span}: {' '.join(span.text.split())}"
-            manager.report(Step(name, module, sch.module, perf_counter() - start, title))
+            manager.report(Step(name, module, sch.module, perf_counter() - start, title, span))
             changes.append(_Change(span, module))
             module, start = sch.module, perf_counter()
     manager.context.remarks += sch.remarks

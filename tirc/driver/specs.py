@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, fields, is_dataclass
 from types import NoneType, UnionType
-from typing import Any, Literal, NamedTuple, Union, cast, get_args, get_origin, get_type_hints
+from typing import Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from tirc.driver.options import OptionError
 from tirc.errors import Source, Span, suggest
@@ -21,7 +21,7 @@ _BARE = r"""[^\s,{}="']+"""
 _TOKEN = rf"""{_BARE}|"[^"]*"|'[^']*'|\S"""
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 
-Scalar = bool | int | str
+Scalar = bool | int | float | str
 Value = Scalar | tuple[Scalar, ...] | None
 
 
@@ -29,7 +29,7 @@ class Option(NamedTuple):
     """A field of a pass, as the command line sees it."""
 
     field: str
-    kind: type[bool] | type[int] | type[str]
+    kind: type[bool] | type[int] | type[float] | type[str]
     choices: tuple[str, ...]
     repeats: bool
     required: bool
@@ -41,7 +41,7 @@ class Option(NamedTuple):
 
     @property
     def expects(self) -> str:
-        names = {bool: "true|false", int: "INTEGER", str: "TEXT"}
+        names = {bool: "true|false", int: "INTEGER", float: "NUMBER", str: "TEXT"}
         return "|".join(self.choices) or names[self.kind]
 
     def convert(self, text: str) -> Scalar | None:
@@ -50,6 +50,10 @@ class Option(NamedTuple):
             return _TRUTH.get(text.lower())
         if self.kind is int:
             return int(text) if re.fullmatch(r"[+-]?[0-9]{1,19}", text) else None
+        if self.kind is float:
+            return (
+                float(text) if re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?", text) else None
+            )
         return text if not self.choices or text in self.choices else None
 
     def spell(self, value: Value) -> list[str]:
@@ -61,7 +65,7 @@ class Option(NamedTuple):
 def options_of(cls: type[Pass]) -> list[Option]:
     hints = get_type_hints(cls)
     options = []
-    for field in fields(cast(Any, cls)):
+    for field in fields(cls) if is_dataclass(cls) else ():
         hint, repeats = hints[field.name], False
         while get_origin(hint) in (tuple, Union, UnionType):
             repeats |= get_origin(hint) is tuple

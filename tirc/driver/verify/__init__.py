@@ -3,12 +3,25 @@
 trials, values, indices     the inputs: sizes, values of several kinds, and which integers are indices
 running, instrument, work   running a program on them, with poison and with a limit on `while`
 shake, tolerance            how far the float licence lets each element of a result move
-comparing, blame            the verdict, and the statements that wrote an element
+comparing, judging, blame   the verdict, and the statements that wrote an element
 each                        the same after every pass
 """
 
-from tirc.driver.verify.comparing import Difference, Reference, Verdict, compare
+from tirc.driver.verify.comparing import Reference, compare, verified
+from tirc.driver.verify.each import EachStep, ResultsDiffer
 from tirc.driver.verify.running import Compiled, Written
 from tirc.driver.verify.trials import Settings
+from tirc.driver.verify.verdicts import Difference, Verdict
 
-__all__ = ["Compiled", "Difference", "Reference", "Settings", "Verdict", "Written", "compare"]
+__all__ = [
+    "Compiled",
+    "Difference",
+    "EachStep",
+    "Reference",
+    "ResultsDiffer",
+    "Settings",
+    "Verdict",
+    "Written",
+    "compare",
+    "verified",
+]

@@ -11,8 +11,9 @@ import numpy as np
 from tirc.backend.numbers import Array
 from tirc.backend.shim import Externs
 from tirc.backend.shim.isolation import Counters, run_isolated
-from tirc.driver.compilation import Compilation, Kernel
-from tirc.driver.options import Machine, Options
+from tirc.driver.compilation import Compilation, Kernel, reachable
+from tirc.driver.manager import Observer
+from tirc.driver.options import Machine, Options, available_cores
 from tirc.driver.verify.instrument import ENDLESS, in_order, poisoned, with_fuel
 from tirc.driver.verify.trials import Trial, signature_of
 from tirc.errors import Diagnostic, TircError
@@ -57,10 +58,6 @@ class Written:
         self.module = module
         self._kernels: dict[tuple[str, Engine, bool], Kernel] = {}
 
-    def final(self, entry: str) -> Module:
-        """The form whose statements a message should show."""
-        return selected(self.module, entry)
-
     def run(self, entry: str, trial: Trial, engine: Engine, externs: Externs, *, lenient: bool) -> Outcome:
         """`lenient` gives its `while` loops more rounds."""
         key = entry, engine, lenient
@@ -99,44 +96,51 @@ class Written:
 
     def _load(self, entry: str, engine: Engine, externs: Externs, rounds: int) -> Kernel:
         compilation = Compilation(Options(entry, opt=0, strict_float=True))
-        machine, module = Machine(1, engine is Engine.INTERPRETER), selected(self.module, entry)
+        machine, module = Machine(1, engine is Engine.INTERPRETER), reachable(self.module, entry)
         try:
             if engine is Engine.NATIVE:
                 module = poisoned(compilation.prepare(in_order(module), machine))
             return compilation.load(with_fuel(module, rounds), machine, externs)
         except TircError as error:
-            raise cannot_run(error) from None
+            raise _cannot_run(error) from None
 
 
 class Compiled(Written):
-    """A program as `tirc run` compiles it, after `passes` if there are any. A refusal is raised here."""
+    """A program as `tirc run` compiles it. A refusal is raised here."""
 
     def __init__(
-        self, module: Module, options: Options, threads: int = 2, passes: Sequence[Pass] = ()
+        self, module: Module, options: Options, threads: int | None = None, observers: Sequence[Observer] = ()
     ) -> None:
-        self._options, self._machine = options, Machine(threads)
-        compilation = Compilation(options)
+        self._machine = Machine(threads or max(available_cores(), 2))  # or no race could show
+        self.compilation = Compilation(options, observers)
+        super().__init__(self.compilation.prepare(self.compilation.select(module), self._machine))
+
+    @classmethod
+    def by(
+        cls, compilation: Compilation, module: Module, threads: int | None, passes: Sequence[Pass]
+    ) -> Compiled:
+        """With the options and the observers of `compilation`, which applies `passes` first."""
+        options = compilation.options
         if passes:
             module = compilation.transform(module, passes)
-            compilation = Compilation(options._replace(schedule=None, stop_after=None))
-        super().__init__(compilation.prepare(compilation.select(module), self._machine))
+            options = options._replace(schedule=None, stop_after=None)
+        compiled = cls(module, options, threads, compilation.observers)
+        compilation.context.remarks += compiled.compilation.context.remarks
+        return compiled
 
     def run(self, entry: str, trial: Trial, engine: Engine, externs: Externs, *, lenient: bool) -> Outcome:
         return super().run(entry, trial, Engine.NATIVE, externs, lenient=lenient)
 
     def _load(self, entry: str, engine: Engine, externs: Externs, rounds: int) -> Kernel:
-        module = with_fuel(poisoned(selected(self.module, entry)), rounds)
+        module = with_fuel(poisoned(reachable(self.module, entry)), rounds)
         try:
-            return Compilation(self._options._replace(func=entry)).load(module, self._machine, externs)
+            return Compilation(self.compilation.options._replace(func=entry)).load(
+                module, self._machine, externs
+            )
         except TircError as error:
-            raise cannot_run(error) from None
+            raise _cannot_run(error) from None
 
 
-def cannot_run(error: TircError) -> CannotRun:
+def _cannot_run(error: TircError) -> CannotRun:
     _, message, span, notes, hint = error.diagnostic
     return CannotRun(message, span, notes=notes, hint=hint)
-
-
-def selected(module: Module, entry: str) -> Module:
-    """`entry`, and the functions that it calls."""
-    return Compilation(Options(entry)).select(module)

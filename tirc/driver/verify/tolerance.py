@@ -126,6 +126,9 @@ def unexplained(
         if array is not actual[key] and unequal(array, actual[key]).any()
     }
 
+    if not arrays:
+        return None
+
     def count() -> int:
         return sum(int(np.count_nonzero(it.left)) for it in arrays.values())
 

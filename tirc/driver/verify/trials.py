@@ -16,6 +16,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
+from tirc.analysis.graph.folding import as_called
 from tirc.analysis.scope import declared_bound
 from tirc.backend.arguments import bind_arguments, check_elements
 from tirc.backend.inputs import random_arguments
@@ -23,6 +24,7 @@ from tirc.backend.models import as_leaves, signature
 from tirc.backend.numbers import Array, numpy_dtype
 from tirc.backend.shim import Externs
 from tirc.backend.sizes import Sizes, evaluate, shape_equations
+from tirc.driver.options import Options
 from tirc.driver.verify import values
 from tirc.driver.verify.indices import Indices, Name
 from tirc.driver.verify.values import Kind
@@ -55,6 +57,11 @@ class Settings(NamedTuple):
     strict_float: bool = False
     #: Whether a user's schedule may have split an argmin or argmax, so that NaNs give another index.
     scheduled: bool = True
+
+    def under(self, options: Options) -> Settings:
+        """For what is compiled with `options`."""
+        is_scheduled = options.schedule is not None
+        return self._replace(func=options.func, strict_float=options.strict_float, scheduled=is_scheduled)
 
 
 class Scale(Enum):
@@ -137,7 +144,7 @@ def _fitted(array: Array, param: Buffer) -> Array:
 
 def signature_of(module: Module, entry: str) -> PrimFunc:
     func = module.by_name[entry]
-    return func if isinstance(func, PrimFunc) else signature(func)
+    return func if isinstance(func, PrimFunc) else signature(as_called(module, func))
 
 
 class Trials:
@@ -146,7 +153,11 @@ class Trials:
         self._signature = func = signature_of(module, entry)
         main = module.by_name[entry]
         self.is_graph = not isinstance(main, PrimFunc)
-        self._given = settings.given if isinstance(main, PrimFunc) else as_leaves(main, settings.given)
+        self._given = (
+            settings.given
+            if isinstance(main, PrimFunc)
+            else as_leaves(as_called(module, main), settings.given)
+        )
         self._fixed = self._given_sizes()
         in_shapes = variables(*[extent for buffer in func.buffers for extent in buffer.shape])
         self._open = [var for var in in_shapes if var.name not in self._fixed]
