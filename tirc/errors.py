@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_left
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -11,11 +13,17 @@ Severity = Literal["error", "remark", "note"]
 class Source:
     """The text of one input, with line ends as "\\n", and the name that diagnostics give it."""
 
-    __slots__ = ("name", "text")
+    __slots__ = ("_breaks", "name", "text")
 
     def __init__(self, name: str, text: str) -> None:
         self.name = name
         self.text = text
+        self._breaks: list[int] | None = None
+
+    def line_at(self, position: int) -> int:
+        if self._breaks is None:
+            self._breaks = [match.start() for match in re.finditer("\n", self.text)]
+        return bisect_left(self._breaks, position) + 1
 
 
 class Span(NamedTuple):
@@ -27,7 +35,7 @@ class Span(NamedTuple):
 
     @property
     def line(self) -> int:
-        return self.source.text.count("\n", 0, self.start) + 1
+        return self.source.line_at(self.start)
 
     @property
     def column(self) -> int:

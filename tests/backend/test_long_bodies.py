@@ -1,5 +1,7 @@
 """A function with many stages is emitted in parts, over one block of temporaries."""
 
+from itertools import pairwise
+
 import pytest
 
 import tirc
@@ -27,7 +29,7 @@ def test_the_body_is_cut_and_the_temporaries_lie_apart():
     places, size = side_by_side(body, ())
     ranges = list(places.values())
     assert len(ranges) == STAGES and ranges[-1].stop <= size
-    assert all(a.stop <= b.start and b.start % 64 == 0 for a, b in zip(ranges, ranges[1:], strict=False))
+    assert all(a.stop <= b.start and b.start % 64 == 0 for a, b in pairwise(ranges))
 
 
 @pytest.mark.parametrize("opt", [0, 1])

@@ -68,6 +68,15 @@ class Printable:
         return to_html(repr(self))
 
 
+class Summary(NamedTuple):
+    """What a statement and those inside it come to."""
+
+    used: frozenset[Buffer]  # as `buffers_used` gives them
+    listed: frozenset[Buffer]  # in the `reads` and `writes` of blocks
+    aliases: frozenset[Buffer]  # the views and windows that it declares
+    has_effects: bool
+
+
 class Stmt(Printable):
     span: Span | None
 
@@ -79,6 +88,13 @@ class Stmt(Printable):
     @property
     def bodies(self) -> tuple[Body, ...]:
         return ()
+
+    @cached_property
+    def summary(self) -> Summary:
+        """Worked out once, since a schedule asks about every nest at each step, and changes few."""
+        from tirc.ir.walk import summarise
+
+        return summarise(self)
 
 
 class Nest(Stmt):

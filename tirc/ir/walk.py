@@ -7,7 +7,7 @@ from typing import TypeGuard
 
 from tirc.ir.expr import AccessPtr, Buffer, BufferUse, Call, Callee, Cast, Expr, Load, Str, Var
 from tirc.ir.intrinsics import PURE
-from tirc.ir.stmt import Alloc, Block, Body, For, Let, Match, Stmt, Store, View
+from tirc.ir.stmt import Alloc, Block, Body, For, Let, Match, Stmt, Store, Summary, View
 
 
 def subexprs(*roots: Expr) -> Iterator[Expr]:
@@ -50,6 +50,19 @@ def buffers_used(body: Body) -> dict[Buffer, None]:
         elif isinstance(stmt, Match):
             used[stmt.source.buffer] = None
     return used
+
+
+def summarise(stmt: Stmt) -> Summary:
+    inside = list(statements((stmt,)))
+    regions = (
+        region for it in inside if isinstance(it, Block) for region in (*(it.reads or ()), *(it.writes or ()))
+    )
+    return Summary(
+        frozenset(buffers_used((stmt,))),
+        frozenset(region.buffer for region in regions),
+        frozenset(it.buffer for it in inside if isinstance(it, View | Match)),
+        has_effects(*[expr for it in inside for expr in it.exprs]),
+    )
 
 
 def declared(stmt: Stmt) -> tuple[Var | Buffer, ...]:

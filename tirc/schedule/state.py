@@ -15,8 +15,8 @@ from tirc.analysis.access import Accesses, accesses_of
 from tirc.errors import Diagnostic, Source, Span, TircError
 from tirc.ir import Block, For, Init, Match, Module, PrimFunc, Stmt, Var
 from tirc.ir.rewrite import deep
-from tirc.ir.walk import expressions, is_effect, statements
-from tirc.schedule.tree import Cursor, cursors
+from tirc.schedule.outline import Outline, key_of, loops_and_blocks
+from tirc.schedule.tree import Cursor
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -84,7 +84,9 @@ class Schedule:
         self.trace: list[Applied] = []
         self.remarks: list[Diagnostic] = []
         self._depth = 0
-        self._index: tuple[PrimFunc | None, dict[object, Cursor[Stmt]]] = None, {}
+        self._latest = Outline(self.func)
+        #: The function of each loop and block, as of when steps last turned away from it.
+        self._owners: dict[object, str] = {}
         self.visit(func)
 
     @property
@@ -107,6 +109,9 @@ class Schedule:
 
     def visit(self, name: str | None) -> None:
         """Works on the function `name` until the end of this step. None is the entry."""
+        if name == self.func.name:
+            self._undecided = None
+            return
         names = [func.name for func in self._module.functions]
         listed = f"the functions are {', '.join(names)}"
         if name is not None and name not in names:
@@ -118,6 +123,8 @@ class Schedule:
             self._undecided = TircError("the schedule does not say which function it is for", hint=hint)
             return
         if chosen != self.func.name:
+            if self._owners:
+                self._owners.update(dict.fromkeys(self._outline.homes, self.func.name))
             self._take(self.module.entry(chosen))
 
     def _take(self, func: PrimFunc) -> None:
@@ -128,17 +135,27 @@ class Schedule:
         """Turns to the function that a step's loops and blocks are in."""
         if len(self._module.functions) == 1:
             return
-        keys = set(_keys(arguments))
-        names = [func.name for func in self.module.functions if func.name in keys or _holds(func, keys)]
+        names = [name for name in dict.fromkeys(map(self._owner, _keys(arguments))) if name is not None]
         if len(names) > 1:
             raise TircError(f"one step cannot work on both {names[0]} and {names[1]}")
         self.visit(names[0] if names else self._default)
+
+    def _owner(self, key: object) -> str | None:
+        """The function that has the loop or block `key`. The key of a root is its function's name."""
+        if key is None or isinstance(key, str):
+            return key
+        if key in self._outline.homes:
+            return self.func.name
+        if key not in self._owners:
+            for func in self.module.functions:
+                self._owners.update((key_of(stmt), func.name) for stmt in loops_and_blocks(func.body))
+        return self._owners.get(key)
 
     def remark(self, span: Span | None, message: str) -> None:
         self.remarks.append(Diagnostic("remark", message, span))
 
     def loop(self, ref: LoopRef) -> Cursor[For]:
-        if (cursor := self._cursors().get(ref.var)) is None:
+        if (cursor := self._outline.cursor(ref.var)) is None:
             hint = "use the loops that the step returned, or call get_loops again"
             raise TircError(
                 f"loop {ref.var.name} no longer exists: {self._ender(ref.var)} replaced it", hint=hint
@@ -150,14 +167,16 @@ class Schedule:
         ref = self.named(ref) if isinstance(ref, str) else ref
         if ref.identity is None:
             raise TircError("this step cannot take the root block")
-        if (cursor := self._cursors().get(ref.identity)) is None:
+        if (cursor := self._outline.cursor(ref.identity)) is None:
             raise TircError(f"block {ref.name} no longer exists: {self._ender(ref.identity)} removed it")
         return cursor  # type: ignore[return-value]
 
     def named(self, name: str) -> BlockRef:
         if self._undecided is not None:
             raise self._undecided
-        blocks = [it.stmt for it in self._cursors().values() if isinstance(it.stmt, Block)]
+        if name != "root" and len(alike := self._outline.blocks.get(name, ())) == 1:
+            return BlockRef.of(*alike)
+        blocks = [it for it in loops_and_blocks(self.func.body) if isinstance(it, Block)]
         found = [block for block in blocks if block.name == name]
         if name == "root" and (not found or self.func.body[-1] is found[0]):
             return replace(ROOT, func=self.func.name)
@@ -171,15 +190,10 @@ class Schedule:
         raise TircError(f"{self.func.name} has no block called {name}", hint=f"its blocks are {names}")
 
     def accesses(self, *around: Cursor[Stmt]) -> Accesses:
-        """The function's accesses. Given cursors, it may leave out other nests, which saves their time."""
+        """The function's accesses. Given cursors, it may leave out other nests and their temporaries."""
         if not around:
             return accesses_of(self.func)
-        wanted = {cursor.path[0].position for cursor in around}
-        body = tuple(
-            stmt
-            for position, stmt in enumerate(self.func.body)
-            if position in wanted or not stmt.bodies or any(map(is_effect, expressions((stmt,))))
-        )
+        body = self._outline.excerpt(cursor.path[0].position for cursor in around)
         return (
             accesses_of(self.func)
             if len(body) == len(self.func.body)
@@ -188,14 +202,16 @@ class Schedule:
 
     def _ender(self, key: object) -> str:
         """The last step that found the loop or block `key`."""
-        steps = (applied.name for applied in self.trace[::-1] if _holds(applied.func, {key}))
+        steps = (
+            applied.name
+            for applied in self.trace[::-1]
+            if key in map(key_of, loops_and_blocks(applied.func.body))
+        )
         return f"an earlier {next(steps, 'step')}"
 
-    def _cursors(self) -> dict[object, Cursor[Stmt]]:
-        if self._index[0] is not self.func:
-            found = (cursor for cursor in cursors(self.func) if isinstance(cursor.stmt, For | Block))
-            self._index = self.func, {_key(cursor.stmt): cursor for cursor in found}
-        return self._index[1]
+    @property
+    def _outline(self) -> Outline:
+        return self._latest.of(self.func)
 
 
 def without_root(func: PrimFunc) -> tuple[PrimFunc, Block | None]:
@@ -206,15 +222,6 @@ def without_root(func: PrimFunc) -> tuple[PrimFunc, Block | None]:
         ):
             return replace(func, body=body), root
     return func, None
-
-
-def _key(stmt: Stmt) -> object:
-    assert isinstance(stmt, For | Block)
-    return stmt.var if isinstance(stmt, For) else stmt.identity
-
-
-def _holds(func: PrimFunc, keys: set[object]) -> bool:
-    return any(isinstance(it, For | Block) and _key(it) in keys for it in statements(func.body))
 
 
 def _keys(values: Iterable[object]) -> Iterator[object]:

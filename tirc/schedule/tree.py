@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Generic, TypeVar
+from typing import Final, Generic, TypeVar
 
 from tirc.analysis.scope import entry_facts, facts_after, facts_inside
 from tirc.arith import Facts
@@ -12,6 +12,8 @@ from tirc.ir import Assert, Block, Body, For, Init, Let, Match, PrimFunc, Stmt
 from tirc.ir.rewrite import with_bodies
 
 _S_co = TypeVar("_S_co", bound=Stmt, covariant=True)
+#: The statements that tell those after them something.
+_TELLING: Final = frozenset((Let, Assert, Match))
 
 
 class Cursor(Generic[_S_co]):
@@ -71,7 +73,7 @@ class Cursor(Generic[_S_co]):
             block = parent.scope if isinstance(parent.stmt, Init) else None
             facts = facts_inside(parent.facts, parent.stmt, self.branch, block.stmt if block else None)
         for earlier in self.siblings[: self.position]:
-            if isinstance(earlier, Let | Assert | Match):
+            if type(earlier) in _TELLING:
                 facts = facts_after(facts, earlier)
         return facts.forget_memory()
 

@@ -99,7 +99,7 @@ class _Copier:
         return Arm(tuple(body), shaped_like(branch.value.type, results), arm.span)
 
     def _is_old_choice(self, ref: Ref, time: int) -> bool:
-        """Whether it lies in one of several roots that are alive together, and are not written from `time` on."""
+        """Whether it lies in one of several roots that are alive together, and settled by `time`."""
         return (
             not ref.alone
             and len(ref.roots) > 1

@@ -62,9 +62,9 @@ def accesses_near(sch: Schedule, *near: Cursor[Stmt]) -> Accesses:
     body = sch.func.body
     if any(isinstance(it, View) or (isinstance(it, Let) and it.var.dtype.kind == "handle") for it in body):
         return sch.accesses()
-    wanted = buffers_used((near[0].path[0].stmt,)).keys()
-    tops = (Cursor(sch.func, stmt, None, 0, position) for position, stmt in enumerate(body))
-    return sch.accesses(*near, *(it for it in tops if not wanted.isdisjoint(buffers_used((it.stmt,)))))
+    wanted = near[0].path[0].stmt.summary.used
+    positions = (at for at, stmt in enumerate(body) if not wanted.isdisjoint(stmt.summary.used))
+    return sch.accesses(*near, *(Cursor(sch.func, body[at], None, 0, at) for at in positions))
 
 
 def is_plain_temporary(accesses: Accesses, buffer: Buffer) -> bool:
@@ -218,9 +218,9 @@ class Moved:
     @cached_property
     def accesses(self) -> Accesses:
         tops = [it for it in cursors(self.view.func) if it.stmt in self._crossed and it.stmt.bodies]
-        wanted = buffers_used((self.move.source.stmt,)).keys()
+        wanted = self.move.source.stmt.summary.used
         aliased = any(it.storage is not it.buffer for it in self.move.accesses.all)
-        near = [it for it in tops if aliased or not wanted.isdisjoint(buffers_used((it.stmt,)))]
+        near = [it for it in tops if aliased or not wanted.isdisjoint(it.stmt.summary.used)]
         return self.view.accesses(self.cursor, *near)
 
     def reversals(self) -> Iterator[tuple[Access, Access]]:

@@ -18,7 +18,7 @@ from tirc.ir.build import cast, widen
 from tirc.ir.dtype import dtype
 from tirc.ir.expr import COMPARISONS
 from tirc.ir.rewrite import Rewriter, keep, update
-from tirc.ir.walk import buffers_used, statements, variables
+from tirc.ir.walk import statements, variables
 
 
 def _may_wrap(expr: Expr, facts: Facts) -> bool:
@@ -85,9 +85,9 @@ class Splicer(ScopedRewriter):
         return (new,)
 
     def _is_concerned(self, nest: Stmt) -> bool:
-        return not self._concerned.isdisjoint(buffers_used((nest,))) or any(
-            isinstance(it, Block) and self.is_stale(it) for it in statements((nest,))
-        )
+        if not self._concerned.isdisjoint(nest.summary.used):
+            return True
+        return any(isinstance(it, Block) and self.is_stale(it) for it in statements((nest,)))
 
     def header(self, stmt: Stmt) -> Stmt:
         if not isinstance(stmt, Store):

@@ -186,7 +186,7 @@ def _users(block: Cursor[Block], source: Buffer, within: Cursor[Stmt] | None) ->
         cursor
         for cursor in (cursors(block.func) if within is None else within.descendants())
         if isinstance(cursor.stmt, Block | Store)
-        and (cursor.stmt is block.stmt or source in buffers_used((cursor.stmt,)))
+        and (cursor.stmt is block.stmt or source in cursor.stmt.summary.used)
         and (address_of(cursor) == here or not encloses(address_of(cursor), here))
         and not _declares(cursor.stmt, source)
     )

@@ -18,10 +18,9 @@ from tirc.analysis.dependence import (
 )
 from tirc.arith import ZERO, Linear, to_expr
 from tirc.errors import Diagnostic, note
-from tirc.ir import INT64, Body, Call, Evaluate, Match, PrimFunc, Stmt, Var, View
+from tirc.ir import INT64, Body, Call, Evaluate, PrimFunc, Stmt, Var
 from tirc.ir.build import integer
 from tirc.ir.rewrite import with_bodies
-from tirc.ir.walk import buffers_used, expressions, is_effect, statements
 from tirc.schedule.order import overlap
 from tirc.schedule.staging.copies import Channel
 from tirc.schedule.tree import Cursor, cursors
@@ -125,15 +124,13 @@ def meeting(firsts: Iterable[Use], seconds: Sequence[Use], level: Cursor[Stmt]) 
 
 def _without_strangers(func: PrimFunc, channel: Channel) -> Body:
     """The body with a blank for each nest that cannot touch the source, which saves its analysis."""
-    aliases = {stmt.buffer for stmt in statements(func.body) if isinstance(stmt, View | Match)}
+    aliases = {buffer for stmt in func.body for buffer in stmt.summary.aliases}
     if channel.source in aliases:
         return func.body
     names = aliases | {channel.source}
     return tuple(
         Evaluate(integer(0))
-        if stmt.bodies
-        and names.isdisjoint(buffers_used((stmt,)))
-        and not any(map(is_effect, expressions((stmt,))))
+        if stmt.bodies and names.isdisjoint(stmt.summary.used) and not stmt.summary.has_effects
         else stmt
         for stmt in func.body
     )
