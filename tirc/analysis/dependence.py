@@ -109,14 +109,16 @@ def find_dependence(
     return Dependence(a, b, None if point is None else (first.values(point), second.values(point)))
 
 
-def suspects(accesses: Accesses, loop: For, group: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
+def suspects(
+    accesses: Accesses, loop: For, group: Sequence[Access], outside: frozenset[Var] | None = None
+) -> Iterator[tuple[Access, Access]]:
     """The pairs in `group`, all of one storage, that ranges cannot keep apart across iterations of `loop`."""
     if not any(access.writes for access in group):
         return
     facts = accesses.loop_sites[loop.var].facts
     if facts.upper((facts.index(loop.stop) - facts.index(loop.start)) * (1 if loop.step > 0 else -1)) <= 1:
         return
-    outside = facts.scope
+    outside = facts.scope if outside is None else outside
     pairs = list(zip(group, align(group), strict=True))
     if len(group) > _FEW_ACCESSES:  # unrolled code is settled in one go
         merged = merge_offsets([touch for _, touch in pairs])
@@ -143,16 +145,20 @@ def carried_by(
     loop: For,
     group: Sequence[Access],
     excused: Callable[[Access, Access], bool] = lambda a, b: False,
+    outside: frozenset[Var] | None = None,
 ) -> Dependence | None:
-    """A dependence within `group` between two iterations of `loop`, with a witness if one is found."""
-    outside = accesses.loop_sites[loop.var].facts.scope
+    """A dependence within `group` between two iterations of `loop`, with a witness if one is found.
+
+    The two agree on the variables `outside`, which by default are all that the loop has around it.
+    """
+    outside = accesses.loop_sites[loop.var].facts.scope if outside is None else outside
 
     def earlier(first: Instance, second: Instance) -> str:
         return precedes(first, second, [(loop.var, loop.step)], tie=False)
 
     unproved: list[Dependence] = []
     asked: set[Hashable] = set()
-    for a, b in suspects(accesses, loop, group):
+    for a, b in suspects(accesses, loop, group, outside):
         key = tuple((it.place, it.facts.points, it.indices, it.certain) for it in (a, b))
         if key in asked or excused(a, b):
             continue

@@ -16,6 +16,7 @@ from tirc.driver.manager import Observer, PassManager
 from tirc.driver.options import Machine, Options, available_cores
 from tirc.ir import Module, PrimFunc
 from tirc.passes.base import Context, Pass
+from tirc.passes.gpu.device import Device, is_cuda
 from tirc.passes.hardware import Hardware
 
 if TYPE_CHECKING:
@@ -34,7 +35,9 @@ class Compilation:
         self.context.constants = frozenset(options.constants.types if options.constants else ())
         self.observers = observers
         self._manager = PassManager(self.context, observers)
-        if options.target is not None:
+        if options.target is not None and is_cuda(options.target):
+            self.context.device = Device.named(options.target)
+        elif options.target is not None:
             self.context.hardware = _hardware(options.target)
 
     def select(self, module: Module) -> Module:
@@ -71,9 +74,11 @@ class Compilation:
         """The program in the form that `machine` takes.
 
         The interpreter takes it as written. With a pass to stop after, both back ends get what that
-        pass left, so a wrong result can be traced to a pass.
+        pass left, so a wrong result can be traced to a pass. For a GPU, both take the lowered form.
         """
         stopped = self.options.stop_after is not None
+        if self.context.device is not None:
+            return self._for_device(module)
         if self.options.opt > 1 and not machine.interpret:
             self.context.hardware = _hardware(self.options.target or "host")
         if machine.interpret:
@@ -99,6 +104,10 @@ class Compilation:
         cached: Cached | None = None,
     ) -> Kernel:
         """`constants` are the arrays for those of the options. Native code is also left in `cached`."""
+        if self.context.device is not None:
+            from tirc.driver.gpu import load_for_device
+
+            return load_for_device(self, prepared, machine, externs, constants)
         if not machine.interpret:
             from tirc.driver.images import loaded
 
@@ -149,7 +158,17 @@ class Compilation:
         return self.options.schedule is not None and stop.partition(":")[0] == "schedule"
 
     def _lowering(self, level: int) -> list[Pass]:
-        return pipelines.lowering(level, checked=not self.options.unchecked)
+        if self.context.device is None:
+            return pipelines.lowering(level, checked=not self.options.unchecked)
+        from tirc.driver.gpu_pipelines import for_cuda
+
+        return for_cuda(level, checked=not self.options.unchecked, device=self.context.device)
+
+    def _for_device(self, module: Module) -> Module:
+        lowered = self.lower(module)
+        if self.options.stop_after is None:
+            return lowered
+        return self._manager.run(lowered, _complete(self._lowering(0), module))
 
     def _until_stop(self, passes: Sequence[Pass]) -> Sequence[Pass]:
         if self.options.stop_after is None:

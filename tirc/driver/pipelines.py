@@ -38,11 +38,11 @@ def checking() -> list[Pass]:
     return [SplitArenas(), CheckBounds(runtime=False), PlaceBuffers(), CheckLoops()]
 
 
-def _plain_loops(level: int, checked: bool) -> list[Pass]:
+def plain_loops(level: int, checked: bool, scheduler: Pass | None = None) -> list[Pass]:
     """From any program to checked loops without blocks, over temporaries that are as small as can be."""
     return [
         *([SplitArenas()] if level else []),
-        *([AutoSchedule()] if level > 1 else []),
+        *([scheduler or AutoSchedule()] if level > 1 else []),
         CheckBounds(runtime=checked),
         PlaceBuffers(),
         CheckLoops(),
@@ -57,7 +57,7 @@ def _plain_loops(level: int, checked: bool) -> list[Pass]:
 
 def _flat_loops(level: int, checked: bool) -> list[Pass]:
     return [
-        *_plain_loops(level, checked),
+        *plain_loops(level, checked),
         *([HoistInit(), SplitEdges()] if level else []),
         Flatten(),
         Unroll(),
@@ -68,7 +68,7 @@ def _flat_loops(level: int, checked: bool) -> list[Pass]:
 
 def storage_rewrite(share: ShareStorage | None = None, *, level: int = 1, checked: bool = True) -> list[Pass]:
     """Small temporaries that share memory, with the loops as they are written."""
-    return [*_plain_loops(level, checked), ComputeInPlace(), share or ShareStorage()]
+    return [*plain_loops(level, checked), ComputeInPlace(), share or ShareStorage()]
 
 
 def plan_memory(share: ShareStorage | None = None, *, level: int = 1, checked: bool = True) -> list[Pass]:

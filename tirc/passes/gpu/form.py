@@ -52,6 +52,10 @@ def is_kernel(stmt: Stmt) -> bool:
     return isinstance(stmt, For) and any(key == KERNEL for key, _ in stmt.attrs)
 
 
+def is_grid_loop(stmt: Stmt) -> bool:
+    return isinstance(stmt, For) and stmt.thread in GRID_AXES
+
+
 def is_device_function(func: PrimFunc) -> bool:
     return any(key == DEVICE for key, _ in func.attrs)
 

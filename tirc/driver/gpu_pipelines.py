@@ -1,0 +1,38 @@
+"""The order of the passes for a GPU. They load only when one is the target."""
+
+from __future__ import annotations
+
+from tirc.driver.pipelines import plain_loops
+from tirc.passes.auto_gpu import AutoScheduleGpu
+from tirc.passes.base import Pass
+from tirc.passes.flatten import Flatten
+from tirc.passes.gpu.device import Device
+from tirc.passes.gpu.fit_device import CheckDevice, SpillTemporaries
+from tirc.passes.gpu.lower_gpu import LowerGpu
+from tirc.passes.gpu.virtual_threads import ExpandVirtualThreads
+from tirc.passes.hoist_init import HoistInit
+from tirc.passes.share_storage import ShareStorage
+from tirc.passes.simplify import Simplify
+from tirc.passes.split_arenas import SplitArenas
+from tirc.passes.unroll import Unroll
+from tirc.passes.vectorize import Vectorize
+
+
+def for_cuda(level: int = 1, *, checked: bool = True, device: Device | None = None) -> list[Pass]:
+    """From any program to the lowered GPU form. Barriers come before sharing, which keeps to them."""
+    scheduler = AutoScheduleGpu(shared=(device or Device.named("cuda")).shared_bytes)
+    plain = plain_loops(level, checked, scheduler)
+    return [
+        *(plain if level else [SplitArenas(), *plain, Simplify()]),
+        ExpandVirtualThreads(),
+        LowerGpu(),
+        Simplify(),
+        *([HoistInit()] if level else []),
+        SpillTemporaries(),
+        Flatten(),
+        Unroll(),
+        Simplify(),
+        Vectorize(),
+        *([ShareStorage()] if level else []),
+        CheckDevice(),
+    ]
