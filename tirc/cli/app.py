@@ -33,6 +33,7 @@ COMMANDS = {
     "bench": "execute",
     "build": "build",
     "verify": "verify",
+    "reduce": "reduce",
     "test": "golden",
     "cache": "cache",
     "examples": "examples",
