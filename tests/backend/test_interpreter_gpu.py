@@ -127,11 +127,11 @@ def test_a_lane_that_does_not_exist_gives_no_value():
     assert "uninitialised" in failure(program).message
 
 
-def test_a_vector_must_be_aligned():
-    body = "B[T.Ramp(t * 4 + {}, 1, 4)] = A[T.Ramp(t * 4, 1, 4)]"
+def test_an_asynchronous_copy_must_be_aligned():
+    body = 'with T.attr(0, "async_scope", 1):\n    S[T.Ramp(t * 4 + {}, 1, 4)] = A[T.Ramp(t * 4, 1, 4)]'
     run(tile(body.format(4), threads=8))
     message = failure(tile(body.format(2), threads=1)).message
-    assert message == "a vector must start at a multiple of 16 bytes, and B[2] lies 8 past one"
+    assert message == "a vector must start at a multiple of 16 bytes, and S[2] lies 8 past one"
 
 
 def test_an_error_says_in_which_thread():

@@ -8,7 +8,9 @@ from tirc.passes.base import Pass
 from tirc.passes.flatten import Flatten
 from tirc.passes.gpu.device import Device
 from tirc.passes.gpu.fit_device import CheckDevice, SpillTemporaries
+from tirc.passes.gpu.fold_grid import FoldGrid
 from tirc.passes.gpu.lower_gpu import LowerGpu
+from tirc.passes.gpu.overlap import OverlapCopies
 from tirc.passes.gpu.virtual_threads import ExpandVirtualThreads
 from tirc.passes.hoist_init import HoistInit
 from tirc.passes.share_storage import ShareStorage
@@ -33,6 +35,7 @@ def for_cuda(level: int = 1, *, checked: bool = True, device: Device | None = No
         Unroll(),
         Simplify(),
         Vectorize(),
-        *([ShareStorage()] if level else []),
+        *([OverlapCopies(), ShareStorage()] if level else []),
+        FoldGrid(),
         CheckDevice(),
     ]

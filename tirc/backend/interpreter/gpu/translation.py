@@ -28,6 +28,7 @@ from tirc.backend.shim import Externs
 from tirc.errors import Span, TircError
 from tirc.ir import (
     Alloc,
+    Attr,
     Body,
     Buffer,
     Call,
@@ -49,6 +50,7 @@ from tirc.ir.build import cast, int_value
 from tirc.ir.intrinsics import BARRIER
 from tirc.ir.walk import buffers_used, expressions, statements
 from tirc.passes.gpu.form import Kernel, kernel_of
+from tirc.passes.gpu.overlap import ASYNC
 
 _WAITS: Final = frozenset({BARRIER, *shuffles.CALLS, *wmma.CALLS})
 
@@ -86,9 +88,12 @@ def _grain(body: Iterable[Stmt]) -> int:
 
 
 def _vectors(body: Body) -> dict[tuple[Buffer, tuple[Expr, ...]], int]:
-    """The accesses that a GPU makes as one, with the multiple of bytes at which each must start."""
-    found = {}
-    for node in (*statements(body), *expressions(body)):
+    """The vectors of asynchronous copies, with the multiple of bytes at which each must start.
+
+    The back end cuts any other vector into pieces that it proves aligned.
+    """
+    found, copies = {}, [it for it in statements(body) if isinstance(it, Attr) and it.key == ASYNC]
+    for node in (*statements(copies), *expressions(copies)):
         if isinstance(node, Load | Store) and node.mask is None and node.indices:
             index, size = node.indices[-1], node.buffer.dtype.bytes * node.indices[-1].dtype.lanes
             if isinstance(index, Ramp) and int_value(index.stride) == 1 and size.bit_count() == 1:

@@ -1,0 +1,57 @@
+"""Which products run on tensor cores.
+
+A tensor core adds sixteen exact products to a sum before it rounds. For int8 that is exact. For float16
+operands and a float32 sum it is a reordering with fused multiply-adds, which a reduce axis licenses. A
+float16 sum is defined to round after every term, so it would come out visibly other, and is left alone.
+"""
+
+from __future__ import annotations
+
+from typing import Final, NamedTuple
+
+from tirc.analysis.reduction import update_of
+from tirc.ir import Binary, Cast, Load
+from tirc.passes.auto_gpu.kernels import Kernels
+from tirc.passes.auto_gpu.matrices import Matrices
+
+#: By the types of the operands and of the sum, as the intrinsics' names spell them.
+_TYPES: Final = {("float16", "float32"): ("f16", "f32"), ("int8", "int32"): ("s8", "s32")}
+_SHAPE: Final = "16x16x16"
+
+
+class Intrinsics(NamedTuple):
+    loads: tuple[str, str]
+    fill: str
+    multiply: str
+    #: Without the scope at its end.
+    store: str
+    #: Whether the second operand lies with the depth as its last dimension.
+    transposes: bool
+
+
+def intrinsics_for(graph: Kernels, matrices: Matrices) -> Intrinsics | None:
+    stage = matrices.stage
+    update = update_of(stage.stores[0])
+    if update is None or update.op != "+" or not isinstance(term := update.operand, Binary) or term.op != "*":
+        return None
+    factors = [it.value if isinstance(it, Cast) else it for it in term.args]
+    if not all(isinstance(it, Load) and it.dtype is factors[0].dtype for it in factors):
+        return None
+    types = str(factors[0].dtype), str(update.held.dtype)
+    if types == ("float16", "float16"):
+        message = (
+            f"block {stage.block.name} does not use tensor cores: its sum rounds to float16 at each term"
+        )
+        hint = 'cast both operands to "float32" and sum in that, or tensorize it in a schedule'
+        graph.context.remark(stage.block.span, message, hint=hint)
+    if types not in _TYPES or not graph.may_split(stage):
+        return None
+    (operand, total), transposes = _TYPES[types], matrices.runs_along_depth(1)
+    turn = "_trans" if transposes else ""
+    return Intrinsics(
+        (f"wmma_load_{_SHAPE}_{operand}_a_shared", f"wmma_load_{_SHAPE}_{operand}_b{turn}_shared"),
+        f"wmma_fill_{_SHAPE}_{total}",
+        f"wmma_sync_{_SHAPE}_{operand}{operand}{total}{turn}",
+        f"wmma_store_{_SHAPE}_{total}",
+        transposes,
+    )
