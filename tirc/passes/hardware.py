@@ -32,3 +32,10 @@ class Hardware(NamedTuple):
     def lanes(self, dtype: DType) -> int:
         """How many scalars of `dtype` one register computes on. 16-bit floats are computed as float32."""
         return max(1, self.vector_bytes // max(dtype.bytes, 4 if dtype.is_float else 1))
+
+
+def even_tiles(extent: int, most: int) -> list[tuple[int, int]]:
+    """The fewest tiles of at most `most` rows, as counts and sizes. The sizes differ by one at most."""
+    count = -(-extent // most)
+    small, larger = divmod(extent, count)
+    return [kind for kind in ((larger, small + 1), (count - larger, small)) if kind[0]]

@@ -1,7 +1,8 @@
 """The loops over a nest's tiles.
 
-Where the extent is constant, the last tile along an axis is just smaller. Where it is not, whole tiles are
-followed by tiles of one register, and the lanes past the limit are masked.
+Where the extent is constant, the last tile along an axis is just smaller, or the rows of a reduction are
+dealt out evenly. Where it is not, whole tiles are followed by tiles of one register, and the lanes past the
+limit are masked.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from typing import Final, NamedTuple
 from tirc.arith import ZERO, Linear, to_expr
 from tirc.backend.llvm.prepare.nest import Axis, Lanes, Nest, Point
 from tirc.ir import INT64, REDUCE, Attr, Body, Const, Expr, For, Let, LoopKind, Stmt, Str, Var
+from tirc.passes.hardware import even_tiles
 
 
 class Shape(NamedTuple):
@@ -73,6 +75,10 @@ def tile_loops(
         attrs = ((REDUCE, 1),) if axis.licensed else ()
         return For(var, int64(0), to_expr(count, nest.facts, INT64), inner, kind, attrs=attrs)
 
+    if nest.reducing and axis.limit is None and axis in nest.spatial and axis.var is not shape.vector:
+        (count, large), *rest = even_tiles(axis.extent, size)
+        loops = [loop(ZERO, Linear(count), shape.with_size(axis, large))]
+        return *loops, *(loop(Linear(count * large), Linear(n), shape.with_size(axis, it)) for n, it in rest)
     count, spare = nest.facts.divmod(axis.trips, size)
     whole = loop(ZERO, count, shape)
     if spare == ZERO:

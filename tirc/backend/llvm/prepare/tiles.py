@@ -18,7 +18,7 @@ from tirc.backend.llvm.prepare.nest import FAR, Axis, Nest, Place
 from tirc.backend.llvm.unit import Options
 from tirc.ir import Binary, Call, Cast, Expr, Var
 from tirc.ir.expr import DIVISIONS
-from tirc.passes.hardware import DENSE_STRIDE
+from tirc.passes.hardware import DENSE_STRIDE, even_tiles
 
 _PORTS: Final = 2
 _FLOAT_LATENCY: Final = 4
@@ -243,6 +243,8 @@ def _kinds(tile: Tile, axis: Axis) -> list[tuple[Axis, float, int]]:
     if axis.limit is not None and tile.size(axis) > 1:
         idle = 0.5 if each > 1 else 0  # in a masked register
         return [(axis, count - 0.125, factor), (axis, factor / 8 + spare / each + idle / 2, 1)]
+    if axis != tile.vector:
+        return [(axis, *kind) for kind in even_tiles(axis.extent, factor)]
     return [(axis, count, factor), *([(axis, 1, -(-spare // each))] if spare else [])]
 
 
