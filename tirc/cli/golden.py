@@ -19,6 +19,7 @@ from tirc.cli.common import Command, command, write
 from tirc.cli.streams import stderr, stdout
 from tirc.driver.files import explaining
 from tirc.driver.golden import Captured, GoldenTest, Outcome, discover
+from tirc.driver.options import available_cores
 from tirc.errors import TircError
 
 
@@ -72,8 +73,6 @@ def test(paths: tuple[str, ...], update: bool, jobs: int, junit: str | None) -> 
 
 def _judge(tests: Sequence[GoldenTest], update: bool, jobs: int) -> Iterator[Outcome]:
     """The outcomes in the order of `tests`, however many processes run them."""
-    from tirc.driver.compilation import available_cores
-
     judge = partial(GoldenTest.judge, invoke=capture, update=update)
     if (jobs := min(jobs or available_cores(), len(tests))) == 1:
         yield from map(judge, tests)

@@ -8,7 +8,7 @@ import click
 
 from tirc.cli.common import command
 from tirc.cli.compiling import Job, compiles, lowering_options, passes_option, plugin_option
-from tirc.cli.execute import argument_options, given_arguments
+from tirc.cli.launching import argument_options, given_arguments
 from tirc.cli.streams import stderr, stdout
 from tirc.cli.verifying import SAVED_INPUTS, saved
 

@@ -38,14 +38,8 @@ def _parsed(program: Source | Module) -> Module:
 def _read_program(source: Program) -> Source | Module:
     if isinstance(source, Module):
         return source
-    if isinstance(source, os.PathLike):
-        return syntax.read_source(os.fspath(source))
-    if not isinstance(source, str):
-        hint = "give text, a Path or a tirc.Module; for a TVM object, give its .script()"
-        raise TircError(f"cannot read a program from a {type(source).__name__}", hint=hint)
-    if re.fullmatch(r".*\.(tir|py)", source):
-        raise TircError("a string is a program's text, not a file's name", hint=f"pass Path({source!r})")
-    return syntax.as_source(source)
+    hint = "give text, a Path or a tirc.Module; for a TVM object, give its .script()"
+    return _read(source, "a program", "<text>", hint)
 
 
 def lower(
@@ -275,21 +269,20 @@ def _completed(
 
 
 def _read_intrinsics(file: object) -> Source:
-    if isinstance(file, os.PathLike):
-        return syntax.read_source(os.fspath(file))
-    if not isinstance(file, str):
-        raise TircError(f"cannot read intrinsics from a {type(file).__name__}", hint="give text or a Path")
-    if re.fullmatch(r".*\.(tir|py)", file):
-        raise TircError("a string is the text of intrinsics, not a file's name", hint=f"pass Path({file!r})")
-    return syntax.as_source(file, "<intrin>")
+    return _read(file, "intrinsics", "<intrin>", "give text or a Path")
 
 
 def _read_schedule(schedule: Text) -> Source:
-    if isinstance(schedule, os.PathLike):
-        return syntax.read_source(os.fspath(schedule))
-    if not isinstance(schedule, str):
-        hint = "give text or a Path; for a TVM schedule, give str(sch.trace)"
-        raise TircError(f"cannot read a schedule from a {type(schedule).__name__}", hint=hint)
-    if re.fullmatch(r"[^(\n]*\.(sched|py)", schedule):
-        raise TircError("a string is a schedule's text, not a file's name", hint=f"pass Path({schedule!r})")
-    return syntax.as_source(schedule, "<schedule>")
+    hint = "give text or a Path; for a TVM schedule, give str(sch.trace)"
+    return _read(schedule, "a schedule", "<schedule>", hint)
+
+
+def _read(given: object, what: str, name: str, hint: str) -> Source:
+    """The file at a path, or a string as the text itself, which diagnostics then call `name`."""
+    if isinstance(given, os.PathLike):
+        return syntax.read_source(os.fspath(given))
+    if not isinstance(given, str):
+        raise TircError(f"cannot read {what} from a {type(given).__name__}", hint=hint)
+    if re.fullmatch(r"[^#\n]*\.(tir|sched|py)", given):
+        raise TircError(f"a string is the text of {what}, not a file's name", hint=f"pass Path({given!r})")
+    return syntax.as_source(given, name)
