@@ -135,11 +135,17 @@ def measure(library: str, name: str, threads: int) -> tuple[float, np.ndarray] |
     """Milliseconds for a call, and its result."""
     if (call := LIBRARIES[library](name, operands(name), threads)) is None:
         return None
-    result, times, end = np.array(np.from_dlpack(call())), [], time.perf_counter() + 1
+    result = np.array(np.from_dlpack(call()))
+    return milliseconds(call), result
+
+
+def milliseconds(call: Call) -> float:
+    """The tenth percentile of the calls in a second."""
+    times, end = [], time.perf_counter() + 1
     while (start := time.perf_counter()) < end or len(times) < 5:
         call()
         times.append(time.perf_counter() - start)
-    return float(np.quantile(times, 0.1)) * 1e3, result
+    return float(np.quantile(times, 0.1)) * 1e3
 
 
 def compare(name: str, threads: int) -> dict[str, float]:
