@@ -43,7 +43,7 @@ _SYMBOLIC_ROWS: Final = 8
 #: This many rows of an operand, far apart, are as many as the prefetchers follow at once.
 _STREAMS: Final = 16
 #: The rows of a register tile mostly divide this.
-TILE_ROWS: Final = 12
+_TILE_ROWS: Final = 12
 #: Blocks that do not divide their loops need a second, masked version of the task.
 _RAGGED: Final = 1.01
 
@@ -134,7 +134,7 @@ class _Model:
         order = (*self._batch, *down.loops, *across.loops)
         for columns in _cuts(across.loops, self._lanes):
             depths = [self._depth(columns, share) for share in (2, 8)]
-            for depth, rows in product(depths[: 1 + (depths[0] != depths[1])], _cuts(down.loops, TILE_ROWS)):
+            for depth, rows in product(depths[: 1 + (depths[0] != depths[1])], _cuts(down.loops, _TILE_ROWS)):
                 block = {**dict.fromkeys(self._batch, 1), **rows, **columns, **depth}
                 yield Blocking(order, block, self._cycles(block, whole))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tirc import progress
 from tirc.analysis.graph.folding import runs_once
 from tirc.ir import Module
 from tirc.ir.walk import statements
@@ -28,6 +29,7 @@ def schedule_module(module: Module, context: Context) -> Module:
     for func in module.functions:
         if runs_once(func):
             continue
+        progress.subject(func.name)
         sch.focus(func.name)
         taken = len(sch.trace)
         graph = Graph(sch, context.hardware, touched)

@@ -49,7 +49,7 @@ def _unflattened(piece: Piece) -> Piece:
         return sum(prod(it.size for it in own.spatial if use.moves_with(it)) for use in own.reads)
 
     split = by_digits(piece)
-    return split if reached(split) == reached(piece) else piece
+    return split if all(map(split.is_affine, split.reads)) and reached(split) == reached(piece) else piece
 
 
 def _reshape(net: Network, piece: Piece) -> None:

@@ -21,10 +21,13 @@ from tirc.ir.rewrite import substitute
 from tirc.ir.walk import subexprs
 from tirc.passes.auto.stages import Loop, Use
 from tirc.passes.fusion.formulas import Network, Piece, index_of
-from tirc.passes.hardware import Hardware
+from tirc.passes.hardware import Hardware, even_tiles
 
 #: Two units that take four cycles for each operation need this many accumulators.
 _IN_FLIGHT: Final = 8
+_MOST_ROWS: Final = 16
+#: What a last panel that is narrower costs, in its code and in the balance of the tasks.
+_RAGGED: Final = 1.06
 #: A copy of a constant has at most this many times its elements.
 _MAX_GROWTH: Final = 2
 #: A panel of more than the first part of the second cache is cut into blocks of at most the second.
@@ -36,8 +39,14 @@ class Lanes(NamedTuple):
     loop: Loop
     #: How many iterations a panel of weights serves. None if the fold has no such weights.
     panel: int | None = None
+    #: The other spatial loops that move the weights, as the groups of a convolution do.
+    groups: tuple[Loop, ...] = ()
     #: How many of the fold's loops count blocks of a panel, and lie outside the rows.
     blocks: int = 0
+
+
+def tallest_tile(vectors: int, registers: int) -> int:
+    return min((registers - 1) // vectors - 1, _MOST_ROWS)
 
 
 @cache
@@ -46,15 +55,15 @@ def tile_rate(rows: int, vectors: int, registers: int) -> float:
 
     def step(tall: int) -> float:
         loads = tall + vectors
-        return tall and max(tall * vectors, loads, _IN_FLIGHT) + loads / 8 + vectors / 4 + 0.5
+        return max(tall * vectors, loads, _IN_FLIGHT) + loads / 8 + vectors / 4 + 0.5
 
-    tallest = min(rows, (registers - 1) // vectors - 1, 16)
-    return min(rows // it * step(it) + step(rows % it) for it in range(1, tallest + 1)) / (rows * vectors)
+    tallest = min(rows, tallest_tile(vectors, registers))
+    return sum(count * step(tall) for count, tall in even_tiles(rows, tallest)) / (rows * vectors)
 
 
-def row_run(piece: Piece, lanes: Loop, sizes: dict[Loop, int] | None = None) -> int:
+def row_run(piece: Piece, lanes: Lanes, sizes: dict[Loop, int] | None = None) -> int:
     """How many rows of a register tile lie in even steps, if the loops have `sizes`."""
-    rows = [loop for loop in piece.spatial if loop != lanes]
+    rows = [loop for loop in piece.spatial if loop not in (lanes.loop, *lanes.groups)]
     run = 1
     for inner, loop in zip([None, *rows[::-1]], rows[::-1], strict=False):
         if inner is not None and (
@@ -84,7 +93,10 @@ class Layouts:
         ):
             return None
         if loop := self._weighted(piece):
-            return Lanes(loop, self._panel(piece, loop))
+            weights = [use for use in piece.operands if use.buffer in self._net.constants]
+            groups = (it for it in piece.spatial if it != loop and any(use.moves_with(it) for use in weights))
+            lanes = Lanes(loop, groups=tuple(groups))
+            return lanes._replace(panel=self._panel(piece, lanes))
         varying = {use.buffer for use in piece.operands if use.buffer not in self._net.constants}
         loop = self._inherited(piece) if len(varying) == 1 else None
         return loop and Lanes(loop)
@@ -112,16 +124,15 @@ class Layouts:
         main = max(turned, key=lambda use: use.bytes, default=None)
         return next((it for it in piece.spatial if main and main.indices[-1].terms.get(it.var) == 1), None)
 
-    def _panel(self, piece: Piece, loop: Loop) -> int:
+    def _panel(self, piece: Piece, along: Lanes) -> int:
         assert piece.fold
         lanes, registers = self.hardware.lanes(piece.fold.total.dtype), self.hardware.registers
-        vectors, rows = -(-loop.size // lanes), row_run(piece, loop)
+        vectors, rows = -(-along.loop.size // lanes), row_run(piece, along)
 
         def cycles(wide: int) -> float:
             count, spare = divmod(vectors, wide)
             total = sum(it * tile_rate(rows, it, registers) for it in (*[wide] * count, spare) if it)
-            overflows = wide * lanes * piece.depth * 4 > self.hardware.l2 * 5 // 8
-            return total * (1 + 0.02 * bool(spare) + 0.1 * overflows * wide)
+            return total * (_RAGGED if spare else 1)
 
         return lanes * min(range(1, min(vectors, registers // 8 + 1) + 1), key=cycles)
 
@@ -132,7 +143,7 @@ class Layouts:
             piece = net.whole(tensor)
             if piece is None or tensor in net.constants:
                 continue
-            loop = self._weighted(piece) or self._inherited(piece)
+            loop = self._weighted(piece) or (None if self._is_for_rows(piece) else self._inherited(piece))
             place = sorted(
                 self._for_product(piece), key=lambda it: bool(loop and it.terms.get(loop.var) == 1)
             )
@@ -140,6 +151,19 @@ class Layouts:
                 piece = net.relay(piece, place)
             if loop and piece.write.stride(loop) == 1:
                 self._turned.add(piece.tensor)
+
+    def _is_for_rows(self, piece: Piece) -> bool:
+        """Whether it pads the input of a convolution whose channels are too few to give the lanes."""
+        loop, readers = (
+            self._inherited(piece),
+            [self._net.whole(it) for it in self._net.readers(piece.tensor)],
+        )
+        match readers:
+            case [Piece() as reader] if loop and not piece.fold and reader.is_contraction:
+                pairs = zip(piece.place, reader.reads_of(piece.tensor)[0].indices, strict=True)
+                channel = next(index for own, index in pairs if loop.var in own.vars)
+                return not self._weighted(reader) and any(it.var in channel.vars for it in reader.reducing)
+        return False
 
     def _for_product(self, piece: Piece) -> list[Linear]:
         """With the dimensions last that a product with weights folds, if the very last is one of those."""

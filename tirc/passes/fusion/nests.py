@@ -70,7 +70,12 @@ class Nest:
         site, lanes, fold = _Site(facts, self._box, {}), self._lanes, self._piece.fold
         if fold is None or lanes is None:
             return self._loops(self._order, site, self._finish)
-        along, width = lanes.loop.var, lanes.panel
+        groups = [loop.var for loop in lanes.groups]
+        self._order = [var for var in self._order if var not in groups]
+        return self._loops(groups, site, lambda it: self._panels(fold, lanes, it))
+
+    def _panels(self, fold: Fold, lanes: Lanes, site: _Site) -> Body:
+        along, width, facts = lanes.loop.var, lanes.panel, site.facts
         origin, size = site.box[along]
         if width is None or size.value == width:
             return self._folding(fold, lanes, site)
@@ -81,7 +86,7 @@ class Nest:
         own = Range(
             origin + start, Linear(width) if is_even else inside.extreme("min", Linear(width), size - start)
         )
-        body = self._folding(fold, lanes, _Site(inside, {**site.box, along: own}, {}))
+        body = self._folding(fold, lanes, _Site(inside, {**site.box, along: own}, site.counters))
         return (For(panel, index_of(ends[0], facts), index_of(ends[1], facts), body, span=self._piece.span),)
 
     def _folding(self, fold: Fold, lanes: Lanes, site: _Site) -> Body:

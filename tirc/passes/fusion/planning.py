@@ -57,7 +57,7 @@ class Planner:
         )
 
     def _plan(self, root: Piece) -> None:
-        sources = [use for use in root.operands or root.reads if self._may_precede(use.buffer, root)]
+        sources = [use for use in root.reads if self._may_precede(use.buffer, root)]
         if sources and (member := member_of(self._net, root, max(sources, key=lambda it: it.bytes).buffer)):
             self._before[root.tensor] = member
         members, options = list[Member](), list[tuple[Chain, float]]()

@@ -12,11 +12,11 @@ from math import prod
 from typing import Final
 
 from tirc.ir import Var
-from tirc.passes.auto.blocking import FETCH, TASK, TILE_ROWS, reach, turns_for
+from tirc.passes.auto.blocking import FETCH, TASK, reach, turns_for
 from tirc.passes.auto.stages import Loop, Use, guess, operations
 from tirc.passes.fusion.chains import Member, Tile, tile_within
 from tirc.passes.fusion.formulas import Network, Piece
-from tirc.passes.fusion.layouts import Lanes, row_run, tile_rate
+from tirc.passes.fusion.layouts import Lanes, row_run, tallest_tile, tile_rate
 from tirc.passes.hardware import Hardware
 
 #: In cycles for each byte: from the second cache, and from further away while the core is busy.
@@ -36,6 +36,8 @@ class Work:
     def __init__(self, piece: Piece, lanes: Lanes | None, hardware: Hardware) -> None:
         self._piece, self.lanes, self._registers = piece, lanes, hardware.registers
         self._width = hardware.lanes(piece.fold.total.dtype if piece.fold else piece.tensor.dtype)
+        self._wide = -(-lanes.panel // self._width) if lanes and lanes.panel else 1
+        self.tile_rows = tallest_tile(self._wide, self._registers)
         self._ends = 1 + operations(piece.value) / 2
         self._steps = piece.depth * max(1, operations(piece.fold.step) - 1) / 2 if piece.fold else 0
         self._known: dict[tuple[int, ...], tuple[float, dict[Use, int]]] = {}
@@ -56,8 +58,7 @@ class Work:
         across = sizes[lanes.loop] if lanes else next(reversed(sizes.values()), 1)
         vectors = -(-across // self._width)
         if lanes and lanes.panel:
-            wide = -(-lanes.panel // self._width)
-            rate = tile_rate(row_run(self._piece, lanes.loop, sizes), wide, self._registers)
+            rate = tile_rate(row_run(self._piece, lanes, sizes), self._wide, self._registers)
             rate *= _MISALIGNED if across % lanes.panel and across < lanes.loop.size else 1
         return prod(sizes.values()) // across * (1 + vectors * (self._steps * rate + self._ends))
 
@@ -98,7 +99,7 @@ class Prices:
 
     def _tiles(self) -> Iterator[Tile]:
         """Outer rows give a task one iteration and one loop a block. The lanes may be cut as well."""
-        lanes = self._work(self._root).lanes
+        lanes, tall = self._work(self._root).lanes, self._work(self._root).tile_rows
         rows = [loop for loop in self._root.spatial if not lanes or loop != lanes.loop]
         # A symbolic loop is always cut, so that a member's region has a bound.
         last = max((at for at, loop in enumerate(rows) if loop.extent is None), default=-1)
@@ -106,9 +107,7 @@ class Prices:
         for at, loop in enumerate(rows):
             if at == last or (at > last and prod(it.extent or 1 for it in rows[:at]) < _TASK_COUNTS[1]):
                 outer = {it.var: 1 for it in rows[:at]}
-                downs += (
-                    {**outer, loop.var: it} for it in _blocks(loop, TILE_ROWS if loop is rows[-1] else 1)
-                )
+                downs += ({**outer, loop.var: it} for it in _blocks(loop, tall if loop is rows[-1] else 1))
         acrosses: list[Tile] = [{}]
         if lanes:
             width = self._hardware.lanes(self._root.tensor.dtype)

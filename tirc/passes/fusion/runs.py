@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Final
 
+from tirc import progress
 from tirc.analysis.graph.calls import Passing, fresh_outputs, pair_up
 from tirc.analysis.graph.sizes import GraphSizes
 from tirc.analysis.scope import declared_bound
@@ -19,6 +20,7 @@ from tirc.arith import Facts
 from tirc.ir import INT64, Buffer, Const, Var
 from tirc.ir.graph import (
     Alias,
+    Atom,
     Binding,
     Branch,
     CallOut,
@@ -133,7 +135,7 @@ class _Run:
                 *sizes_of(type_of((*binding.args, binding.value)))
             ):
                 whole.constants.add(binding.value)
-        if not net.formulas:
+        if not self._lifted:
             return self._run
         gone = set(self._run).difference(kept)
         wanted = [it for it in self._lifted if not gone.issuperset(whole.users.get(it, ()))]
@@ -157,14 +159,22 @@ class _Run:
 
     def _lift(self, binding: Binding) -> bool:
         if isinstance(binding, Alias):
-            is_own = all(it in self._lifted for it in atoms(binding.args))
+            named = atoms(binding.args)
+            is_own = any(it in self._lifted for it in named) and all(
+                it in self._lifted or isinstance(type_of(it), Tensor) for it in named
+            )
             if is_own:
                 self._lifted[binding.value] = self._tensors(binding.args[0])
             return is_own
         return isinstance(binding, CallOut) and self._lift_call(binding)
 
     def _tensors(self, operand: Operand) -> Tree[Buffer]:
-        return resolve(operand, lambda value: self._lifted[value])  # type: ignore[index]
+        def meaning(atom: Atom) -> Tree[Buffer]:
+            return (
+                self._lifted[atom] if isinstance(atom, Value) and atom in self._lifted else self._input(atom)
+            )
+
+        return resolve(operand, meaning)
 
     def _lift_call(self, call: CallOut) -> bool:
         whole, kernel = self._whole, self._whole.kernels.module.entry(call.callee)
@@ -204,11 +214,14 @@ class _Run:
     def _source(self, operand: Operand) -> Buffer | Const:
         if isinstance(operand, Constant) and not operand.value.exact:
             return operand.value
-        values = _values(operand)
-        if values and all(it in self._lifted for it in values):
+        if any(it in self._lifted for it in _values(operand)):
             (tensor,) = leaves(self._tensors(operand))
             return tensor
+        return self._input(operand)
+
+    def _input(self, operand: Operand) -> Buffer:
         if operand not in self._inputs:
+            values = _values(operand)
             tensor = self._inputs[operand] = _buffer(values[0].name if values else "constant", operand)
             self._operands[tensor] = operand
             if self._whole.constants and self._whole.constants.issuperset(values):
@@ -225,6 +238,7 @@ class _Run:
 
     def _operand(self, tensor: Buffer) -> Operand:
         if tensor not in self._operands:
+            progress.subject(tensor.name)
             fused = self._writer.kernel(tensor)
             args = [self._operand(it) for it in fused.inputs]
             value = self._names.get(tensor) or Value(
