@@ -172,6 +172,7 @@ def opt(
     With `verify_each`, the first pass that changes the results raises TircError, and a program that cannot
     run gives a warning. `libs` are its extern kernels.
     """
+    from tirc.driver.compilation import Compilation
     from tirc.driver.plugins import read_passes
 
     options, observers = Options(func, strict_float=strict_float), []
