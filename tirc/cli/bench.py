@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import click
 
 from tirc.cli.common import command
@@ -14,9 +12,6 @@ from tirc.cli.values import NON_NEGATIVE
 from tirc.driver.options import available_cores
 from tirc.driver.timing import measure
 from tirc.ir import PrimFunc
-
-if TYPE_CHECKING:
-    pass
 
 
 @command(

@@ -71,7 +71,12 @@ class Stream:
         """Writes one line that may hold users' text."""
         from tirc.report.text import visible
 
-        self.write(f"{visible(text)}\n")
+        if len(line := visible(text)) > (self.width or len(line)):
+            from rich.text import Text
+
+            self.show(Text(f"{line}\n"))
+        else:
+            self.write(f"{line}\n")
 
     def show(self, text: Text) -> None:
         self.write(self.render(text))
