@@ -31,7 +31,8 @@ from tirc.ir.walk import statements
 from tirc.passes.base import Pass
 
 # Budgets, in stores. They are counts and not seconds, so that a verdict does not depend on the clock.
-_INTERPRETED: Final = 200_000  # in all the trials together; the rest run as native code
+_INTERPRETED: Final = 30_000  # in all the trials together; the rest run as native code
+_FIRST_INTERPRETED: Final = 300_000  # in the first, since only the interpreter owes nothing to -O0's passes
 _ALL_TRIALS: Final = 200_000_000
 _HEAVY: Final = 20_000_000  # in one run
 _TOO_HEAVY: Final = 200_000_000_000
@@ -119,6 +120,7 @@ class Experiment:
         with deep:
             self._source = Trials(reachable(reference.module, entry), entry, settings)
             self._source.check()
+        self._first_budget = _FIRST_INTERPRETED
         self._trials: list[Trial] | None = None
         self._outcomes: dict[tuple[Trial, Engine], Outcome] = {}
         self._latest: tuple[Written, dict[tuple[Trial, Engine], Outcome]] | None = None
@@ -131,7 +133,9 @@ class Experiment:
             self.reference, self._shaken = reference, {}
 
     @deep
-    def compare(self, other: Written, entry: str, sides: Sides) -> Verdict:
+    def compare(self, other: Written, entry: str, sides: Sides, *, may_lower: bool = True) -> Verdict:
+        """Without `may_lower`, `other` is not the work of a pass that native code needs too."""
+        self._first_budget = _FIRST_INTERPRETED if may_lower else _INTERPRETED
         if reason := misfit(
             signature_of(self.reference.module, self.entry), signature_of(other.module, entry)
         ):
@@ -163,8 +167,8 @@ class Experiment:
             cost = max(
                 work(self.reference.module, self.entry, trial.sizes), work(other.module, entry, trial.sizes)
             )
-            engine = self._engine(trial, spent + cost)
-            spent += cost * (engine is Engine.INTERPRETER)
+            engine = self._engine(trial, spent, cost)
+            spent += cost
             expected = self._expected(trial, engine)
             if expected.error and not self._is_assertion(expected.error):
                 continue
@@ -179,11 +183,10 @@ class Experiment:
                     expected, actual, cost > _HEAVY
                 )
 
-    def _engine(self, trial: Trial, spent: int) -> Engine:
-        is_cheap = (
-            spent * self._share <= _INTERPRETED and not self._expected(trial, Engine.INTERPRETER).is_endless
-        )
-        return Engine.INTERPRETER if is_cheap else Engine.NATIVE
+    def _engine(self, trial: Trial, spent: int, cost: int) -> Engine:
+        is_cheap = (spent + cost) * self._share <= (_INTERPRETED if spent else self._first_budget)
+        is_fit = is_cheap and not self._expected(trial, Engine.INTERPRETER).is_endless
+        return Engine.INTERPRETER if is_fit else Engine.NATIVE
 
     def _expected(self, trial: Trial, engine: Engine) -> Outcome:
         if (trial, engine) not in self._outcomes:
@@ -214,14 +217,14 @@ class Experiment:
         for number, plan in enumerate(plans):
             for trial in source.attempts(number, plan):
                 cost = work(self.reference.module, self.entry, trial.sizes)
-                engine = self._engine(trial, spent + cost)
+                engine = self._engine(trial, spent, cost)
                 error = self._expected(trial, engine).error
                 if error is None or (not has_refused and self._is_assertion(error)):
                     trials.append(trial)
                     has_refused |= error is not None
                     yield trial
                 if error is None:
-                    spent += cost * (engine is Engine.INTERPRETER)
+                    spent += cost
                     break
         self._trials = trials
 
@@ -244,6 +247,8 @@ class Experiment:
         try:
             return self._run(program, self.entry, trial, engine)
         except CannotRun:  # an index that calls a helper cannot be checked in native code
+            if work(self.reference.module, self.entry, trial.sizes) > _FIRST_INTERPRETED:
+                raise Unsettled from None
             return self._run(program, self.entry, trial, Engine.INTERPRETER)
 
     def _run(self, program: Written, entry: str, trial: Trial, engine: Engine) -> Outcome:

@@ -15,6 +15,7 @@ from tirc.driver.compilation import Compilation, reachable
 from tirc.driver.manager import Step
 from tirc.driver.options import Options
 from tirc.driver.verify.comparing import Experiment, entries, misfit
+from tirc.driver.verify.instrument import bare
 from tirc.driver.verify.running import Written
 from tirc.driver.verify.trials import Settings, signature_of
 from tirc.driver.verify.verdicts import Difference, Sides, Verdict, joined
@@ -48,6 +49,8 @@ class EachStep:
         _require_text(step, culprit)
         if not step.span:  # a later step of a schedule may make good a claim that an earlier one made
             _require_checks(step, culprit)
+        if equal(bare(step.before), bare(step.after)):
+            return
         sides = Sides("its input", "its output", f"{culprit} changes the results")
         after, kernels = Written(step.after), _kernels_alone(step)
         verdict = joined(self._verdicts(step, after, kernels, sides, are_entries=False))
@@ -77,7 +80,7 @@ class EachStep:
                 yield Verdict(obstacles=(reason,))
             else:
                 experiment = self._experiment(step.before, name, settings, len(names))
-                verdict = experiment.compare(after, name, sides)
+                verdict = experiment.compare(after, name, sides, may_lower=not step.span)
                 if verdict.obstacles:
                     self._behind.add(name)
                 else:

@@ -14,6 +14,7 @@ from tirc.ir import (
     INT64,
     Alloc,
     Assert,
+    Block,
     Buffer,
     Const,
     For,
@@ -30,6 +31,7 @@ from tirc.ir import graph as nodes
 from tirc.ir.build import binary, broadcast, integer, widen
 from tirc.ir.graph_types import bytes_of, size
 from tirc.ir.rewrite import map_statements, update
+from tirc.ir.stmt import is_hint
 
 #: The message of the assertion that ends a `while` loop which has used up its rounds.
 ENDLESS: Final = "this loop does not seem to end"
@@ -67,6 +69,17 @@ def in_order(module: Module) -> Module:
         yield update(stmt, kind=LoopKind.SERIAL) if is_marked else stmt
 
     return map_kernels(module, serial)
+
+
+def bare(module: Module) -> Module:
+    """Without the hints and the claims that make no difference to a run as written."""
+
+    def stripped(stmt: Stmt) -> Iterator[Stmt]:
+        if isinstance(stmt, For | Block):
+            stmt = replace(stmt, attrs=tuple(it for it in stmt.attrs if not is_hint(it[0])))
+        yield stmt
+
+    return map_kernels(in_order(module), stripped)
 
 
 def poisoned(module: Module) -> Module:
