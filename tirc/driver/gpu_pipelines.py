@@ -9,6 +9,7 @@ from tirc.passes.flatten import Flatten
 from tirc.passes.gpu.device import Device
 from tirc.passes.gpu.fit_device import CheckDevice, SpillTemporaries
 from tirc.passes.gpu.fold_grid import FoldGrid
+from tirc.passes.gpu.forward_lets import ForwardLets
 from tirc.passes.gpu.lower_gpu import LowerGpu
 from tirc.passes.gpu.overlap import OverlapCopies
 from tirc.passes.gpu.virtual_threads import ExpandVirtualThreads
@@ -26,6 +27,7 @@ def for_cuda(level: int = 1, *, checked: bool = True, device: Device | None = No
     plain = plain_loops(level, checked, scheduler)
     return [
         *(plain if level else [SplitArenas(), *plain, Simplify()]),
+        ForwardLets(),
         ExpandVirtualThreads(),
         LowerGpu(),
         Simplify(),
