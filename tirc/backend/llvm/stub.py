@@ -11,11 +11,26 @@ Arguments travel in a frame of 8-byte slots: the result, and then what `calls.si
 from __future__ import annotations
 
 import ctypes
-from itertools import combinations
+from itertools import chain
+from math import prod
 from typing import Final
 
 from tirc.analysis.effects import written_params
-from tirc.backend.llvm.emit import F32, F64, I32, I64, PTR, VOID, Function, Symbol, Type, Value, const
+from tirc.backend.llvm.emit import (
+    F32,
+    F64,
+    I32,
+    I64,
+    PTR,
+    VOID,
+    Function,
+    Operand,
+    Symbol,
+    Type,
+    Value,
+    const,
+    const_array,
+)
 from tirc.backend.llvm.expressions import Expressions
 from tirc.backend.llvm.layouts import Layout, bind_sizes
 from tirc.backend.llvm.loader import CALL, DTYPE, FALLBACK, FINISH, FUNCTION, OBJECT, OBJECTS, RUN
@@ -25,6 +40,7 @@ from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.work import exceeds
 from tirc.ir import BOOL, FLOAT32, FLOAT64, INT64, Buffer, Var
 from tirc.ir import VOID as NOTHING
+from tirc.ir.build import int_value
 from tirc.ir.rewrite import deep
 
 #: With less work than this, letting go of the interpreter's lock costs more than it gives.
@@ -68,6 +84,28 @@ def _field(thing: Value, offset: int, type: Type) -> Value:
     return thing.fn.load(type, thing.fn.emit(PTR, f"getelementptr i8, {thing}, i64 {offset}"))
 
 
+def _is_like(array: Value, dtype: Value, rank: Operand, flags: Operand) -> Value:
+    has_flags = (_field(array, _FLAGS, I32) & flags).eq(flags)
+    return _field(array, _DTYPE, PTR).eq(dtype) & _field(array, _RANK, I32).eq(rank) & has_flags
+
+
+def _matches(fn: Function) -> None:
+    """Whether an object is an array with some type, rank, flags and extents."""
+    array, dtype, rank, flags, extents = fn.params
+    with (
+        fn.if_(_field(array, _TYPE, PTR).eq(_object(fn, "ndarray"))),
+        fn.if_(_is_like(array, dtype, rank, flags)),
+    ):
+        own = _field(array, _SHAPE, PTR)
+        with (
+            fn.loop(0, rank.cast("sext", I64)) as axis,
+            fn.if_(fn.load(I64, fn.gep(I64, own, axis)).ne(fn.load(I64, fn.gep(I64, extents, axis)))),
+        ):
+            fn.ret(0)
+        fn.ret(1)
+    fn.ret(0)
+
+
 class _Checker(Expressions):
     """`i64 (args, frame)`: fills the frame, whose first slot then says whether the work is large."""
 
@@ -82,14 +120,16 @@ class _Checker(Expressions):
         for position, param in enumerate(func.params):
             arg = fn.load(PTR, fn.gep(PTR, args, position))
             if isinstance(param, Buffer):
-                layouts[param], ranges[param] = self._array(param, arg, param in written)
-                passed.append(ranges[param][0])
+                if (fixed := self._fixed_array(param, arg, param in written)) is None:
+                    layouts[param], fixed = self._array(param, arg, param in written)
+                ranges[param] = fixed
+                passed.append(fixed[0])
             else:
                 scalars[param] = self._scalar(param, arg)
                 passed.append(to_memory(scalars[param]))
-        for a, b in combinations(ranges, 2):
-            if a in written or b in written:
-                self._require((ranges[a][1] <= ranges[b][0]) | (ranges[b][1] <= ranges[a][0]))
+        self._require_apart(
+            [ranges[it] for it in sorted(ranges, key=lambda it: it not in written)], len(written)
+        )
         binding = bind_sizes(self, func, scalars, layouts)
         self._require(~binding.refused)
         for var, value in (*scalars.items(), *zip(func.sizes, binding.sizes, strict=True)):
@@ -102,16 +142,41 @@ class _Checker(Expressions):
     def _require(self, condition: Value) -> None:
         self.leave_if(~condition, 1)
 
+    def _require_apart(self, ranges: list[tuple[Value, Value]], written: int) -> None:
+        """The first `written` of them overlap no other. It is a loop, since a model has hundreds."""
+        fn, table = self.fn, self.fn.alloca(I64, 2 * len(ranges))
+        for slot, address in enumerate(chain.from_iterable(ranges)):
+            fn.store(address, fn.gep(I64, table, slot))
+        with fn.loop(0, written) as one, fn.loop(one + 1, len(ranges)) as other:
+            (start, end), (other_start, other_end) = (
+                [fn.load(I64, fn.gep(I64, table, at * 2 + side)) for side in (0, 1)] for at in (one, other)
+            )
+            self._require((end <= other_start) | (other_end <= start))
+
+    def _fixed_array(self, buffer: Buffer, array: Value, written: bool) -> tuple[Value, Value] | None:
+        """As `_array`, in a fraction of the code, if the whole layout is constant."""
+        shape = [it for extent in buffer.shape if (it := int_value(extent)) is not None and it > 0]
+        size = prod(shape) * buffer.dtype.bytes
+        if len(shape) < len(buffer.layout) or size > INT64.limits[1]:
+            return None
+        fn, shape = self.fn, shape + [buffer.dtype.lanes] * (buffer.dtype.lanes > 1)
+        matches = fn.module.helper("tirc.matches", I32, [PTR, PTR, I32, I32, PTR], _matches, _PLAIN)
+        dtype, flags = (
+            _imported(fn, DTYPE + buffer.dtype.name),
+            _ALIGNED | _C_CONTIGUOUS | _WRITEABLE * written,
+        )
+        extents = fn.module.constant(const_array(I64, shape))
+        self._require(fn.call(matches, array, dtype, len(shape), flags, extents).ne(0))
+        first = _field(array, _DATA, I64)
+        return first, first + size
+
     def _array(self, buffer: Buffer, array: Value, written: bool) -> tuple[Layout, tuple[Value, Value]]:
         """Its layout, and the addresses of its first byte and its end."""
         self._require(_field(array, _TYPE, PTR).eq(_object(self.fn, "ndarray")))
         strided = bool(buffer.strides) and buffer.dtype.lanes == 1
         flags = _ALIGNED | _C_CONTIGUOUS * (not strided) | _WRITEABLE * written
-        self._require(
-            _field(array, _DTYPE, PTR).eq(_imported(self.fn, DTYPE + buffer.dtype.name))
-            & _field(array, _RANK, I32).eq(len(buffer.shape) + (buffer.dtype.lanes > 1))
-            & (_field(array, _FLAGS, I32) & flags).eq(flags)
-        )
+        rank = len(buffer.shape) + (buffer.dtype.lanes > 1)
+        self._require(_is_like(array, _imported(self.fn, DTYPE + buffer.dtype.name), rank, flags))
         extents = _field(array, _SHAPE, PTR)
         shape = [_field(extents, 8 * axis, I64) for axis in range(len(buffer.shape))]
         if buffer.dtype.lanes > 1:
