@@ -7,7 +7,7 @@ from itertools import count
 from typing import Final
 
 from tirc.analysis.timeline import timelines_of
-from tirc.backend.llvm import machine, pool
+from tirc.backend.llvm import emit, machine, pool
 from tirc.backend.llvm.arena import Need
 from tirc.backend.llvm.emit import Symbol
 from tirc.backend.llvm.mathlib import Abilities, Math
@@ -40,12 +40,13 @@ class Options:
 
 
 class Unit:
-    def __init__(self, source: Module, options: Options) -> None:
+    def __init__(self, source: Module, options: Options, module: emit.Module | None = None) -> None:
+        """`module` is for a target that `machine` does not know."""
         target = options.target
         self.source: Final = source
         self.timeline: Final = timelines_of(source)
         self.options: Final = options
-        self.module: Final = machine.new_module(target)
+        self.module: Final = module or machine.new_module(target)
         self.math: Final = Math(Abilities.of(target.triple, machine.feature_string(target)))
         self.operators: Final = Operators(self.math)
         self.shelves: Final = Shelves(self.module, options.threads)
