@@ -81,6 +81,10 @@ class TircError(Exception):
         super().__init__(message)
         self.diagnostic = Diagnostic("error", message, span, tuple(notes), hint)
 
+    @staticmethod
+    def of(error: Diagnostic) -> TircError:
+        return TircError(error.message, error.span, notes=error.notes, hint=error.hint)
+
     def __str__(self) -> str:
         return str(self.diagnostic)
 

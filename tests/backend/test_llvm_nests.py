@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import tirc
+from tests.backend.native import compile_native
 from tirc.backend.interpreter import Interpreter
-from tirc.backend.llvm import Target, compile_native, machine
+from tirc.backend.llvm import Target, machine
 from tirc.backend.llvm.program import generate
 from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.unit import Options

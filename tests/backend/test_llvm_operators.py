@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
+from tests.backend.native import compile_native
 from tirc.backend.interpreter import Interpreter
-from tirc.backend.llvm import Target, compile_native
+from tirc.backend.llvm import Target
 from tirc.backend.numbers import numpy_dtype
 from tirc.errors import TircError
 from tirc.ir import (

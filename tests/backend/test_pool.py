@@ -150,7 +150,7 @@ def test_many_native_calls_from_many_threads():
             repeat.ret(status)
     repeat.ret(0)
 
-    pool.load()
+    llvm.add_symbol(pool.PARALLEL_FOR, pool.load())
     machine = llvm.Target.from_default_triple().create_target_machine(jit=True)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(str(module)), machine)
     engine.finalize_object()

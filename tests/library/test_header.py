@@ -30,7 +30,7 @@ def main(
 ) -> T.float32:
     assert I > 0, "*/ ??/ /* \\\\\\n\\u202e"
     T.call_extern("void", "npu.copy", float.access_ptr("r"), new.access_ptr("w"), "text", it_run)
-    T.call_extern("void", "template", arena, _Bool, IT_OK)
+    T.call_extern("void", "template", arena, _Bool, IT_OK, T.reinterpret("handle", size_t))
     T.call_extern("void", "a \\"b\\" */")
     T.call_extern("void", "twice", 1)
     T.call_extern("void", "twice", 1.5)
@@ -46,6 +46,7 @@ def test_any_name_and_any_text_give_a_valid_header(tmp_path, command):
     includes = "".join(f"#include {it}\n" for it in ("<complex.h>", "<math.h>", '"it.h"', '"it.h"'))
     (tmp_path / "use.c").write_text(includes)
     shell(*command, *STRICT, "-Wshadow", "-c", "use.c", folder=tmp_path)
+    assert "void tirc_template(void *, bool, int8_t, void *)" in header
     assert len(set(formals(tmp_path, "it_run"))) == 14
     assert "called 重み in the program" in header and "with strides [8, 1]" in header
     assert undefined(tmp_path, "it.o") == {"npu.copy", "template", "*/", "twice", "expf"}

@@ -39,6 +39,11 @@ class DType:
         return _intern(self.kind, self.bits, 1)
 
     @property
+    def is_half(self) -> bool:
+        """float16 and bfloat16."""
+        return self.is_float and self.bits == 16
+
+    @property
     def bytes(self) -> int:
         """The size in memory, all lanes included."""
         return self.bits // 8 * self.lanes

@@ -19,7 +19,7 @@ from tirc.analysis.arenas import BYTE
 from tirc.analysis.scope import entry_facts
 from tirc.backend.library.interface import Interface
 from tirc.backend.library.names import printable
-from tirc.backend.library.weights import alignment, literal
+from tirc.backend.library.weights import literal
 from tirc.backend.llvm import arena
 from tirc.backend.llvm.emit import (
     I1,
@@ -42,6 +42,7 @@ from tirc.backend.llvm.operators import clamp, from_memory, memory_type, to_memo
 from tirc.backend.llvm.statements import define_function
 from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.unit import Options, Unit
+from tirc.backend.shim.externs import require_scalars
 from tirc.errors import Diagnostic, TircError
 from tirc.ir import VOID, Buffer, Call, Callee, Expr, Var
 from tirc.ir.build import binary, int_value
@@ -105,9 +106,7 @@ def _check_externs(name: str, interface: Interface) -> None:
     for call in (it for func in interface.module.functions for it in expressions(func.body)):
         if not isinstance(call, Call) or call.callee is not Callee.EXTERN:
             continue
-        if any(operand.dtype.lanes > 1 for operand in (call, *call.args)):
-            hint = "pass a pointer to its lanes"
-            raise TircError(f"{call.name} cannot take or return a vector", call.span, hint=hint)
+        require_scalars(call)
         if call.name in (f"{name}_{suffix}" for suffix in EXPORTS):
             hint = "give the library another name, with --name"
             raise TircError(
@@ -206,7 +205,7 @@ class _Entry(Expressions):
         if node not in self._interface.constants or node not in self._interface.written:
             return self._interface.weights.address(node)
         data = literal(self._interface.constants[node].tobytes())
-        return self.unit.module.variable(self.unit.unique("state"), data, align=alignment(node))
+        return self.unit.module.variable(self.unit.unique("state"), data, align=arena.alignment(node))
 
     def _check_overlaps(self, written: list[tuple[Value, Value]], read: list[tuple[Value, Value]]) -> None:
         """Each is an address and a size. With a table of them, the code grows only linearly."""
@@ -215,11 +214,8 @@ class _Entry(Expressions):
         for at, (start, size) in enumerate(extents):
             for column, value in enumerate((start.cast("ptrtoint", I64), size)):
                 fn.store(value, fn.gep(row, table, at, column))
-        rolled = "!llvm.loop " + fn.module.metadata(fn.module.metadata('!"llvm.loop.unroll.disable"'), True)
-        with (
-            fn.loop(0, len(written), metadata=rolled) as i,
-            fn.loop(i + 1, len(extents), metadata=rolled) as j,
-        ):
+        outer, inner = (fn.module.loop_hint("unroll.disable") for _ in range(2))
+        with fn.loop(0, len(written), metadata=outer) as i, fn.loop(i + 1, len(extents), metadata=inner) as j:
             a, a_size, b, b_size = (
                 fn.load(I64, fn.gep(row, table, at, it)) for at in (i, j) for it in (0, 1)
             )

@@ -6,9 +6,7 @@ No format holds a time, an owner or a path.
 from __future__ import annotations
 
 import re
-import shutil
 import struct
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +18,8 @@ from tirc.backend.library import freestanding
 from tirc.backend.library.entry import Library
 from tirc.backend.llvm import machine, pool
 from tirc.backend.llvm.target import Target
-from tirc.errors import TircError, note
+from tirc.backend.toolchain import NATIVE, find_compiler, run_compiler
+from tirc.errors import TircError
 
 
 def contents(library: Library, suffix: str) -> bytes:
@@ -78,8 +77,8 @@ def _member(name: str, data: bytes) -> bytes:
 def find_linker(target: Target) -> str:
     """A C compiler, which knows where the target's C library is."""
     is_native = target.architecture == Target.host().architecture
-    names = ("cc", "gcc", "clang") if is_native else (f"{target.architecture}-linux-gnu-gcc",)
-    if linker := next(filter(None, map(shutil.which, names)), None):
+    names = NATIVE if is_native else (f"{target.architecture}-linux-gnu-gcc",)
+    if linker := find_compiler(names):
         return linker
     raise TircError(
         f"a shared library needs a linker for {target.architecture}, and {names[0]} is not on the PATH",
@@ -93,9 +92,5 @@ def shared(code: bytes, target: Target) -> bytes:
     command = [find_linker(target), *flags, "tirc.o", "-o", "tirc.so", "-lm"]
     with tempfile.TemporaryDirectory(prefix="tirc-") as folder:
         Path(folder, "tirc.o").write_bytes(code)
-        done = subprocess.run(
-            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-        )
-        if done.returncode:
-            raise TircError(f"{command[0]} cannot link the library", notes=[note(done.stderr.strip())])
+        run_compiler(command, folder, f"{command[0]} cannot link the library")
         return Path(folder, "tirc.so").read_bytes()

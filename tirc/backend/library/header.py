@@ -16,7 +16,8 @@ from tirc.backend.library.interface import Parameter
 from tirc.backend.library.names import Scope, commented, is_identifier, plain
 from tirc.backend.llvm import arena, pool
 from tirc.backend.shim.libraries import is_math
-from tirc.ir import HANDLE, VOID, AccessPtr, Buffer, BufferUse, Call, DType, Expr, Str, Var
+from tirc.backend.shim.pointers import element_of, is_writable
+from tirc.ir import HANDLE, VOID, Buffer, BufferUse, Call, DType, Expr, Str, Var
 from tirc.ir.build import int_value
 from tirc.ir.graph import Tensor
 from tirc.ir.graph_types import describe_size, sizes_of
@@ -38,7 +39,6 @@ _STANDARD: Final = re.compile(
     r"mem(cpy|move|set|cmp|chr)|str(n?(cpy|cat|cmp)|len)|(m|c|re)alloc|free|l{0,2}abs|[fs]?printf|snprintf"
     r"|f?puts|putchar|abort|exit|s?rand|l{1,2}(round|rint)f?"
 )
-_READ: Final = 1
 
 
 def _comment(*lines: str) -> str:
@@ -204,7 +204,7 @@ class _Header:
                     notes.append(f"{words} {bound}")
         elif node.strides:
             notes.append(f"with strides [{self._sizes(node.strides)}] in elements")
-        if node.dtype.is_float and node.dtype.bits == 16:
+        if node.dtype.is_half:
             notes.append("as bits")
         if self._names[node] != node.name:
             notes.append(f"called {node.name} in the program")
@@ -280,14 +280,17 @@ class _Header:
         signatures = {tuple(_by_value(it.dtype) for it in (call, *call.args)) for call, _ in uses}
         if len(signatures) > 1:
             return _comment(f"{name} is called with several signatures, so it has no prototype here.")
-        formals = [_extern_formal(args) for args in zip(*(origins for _, origins in uses), strict=True)]
+        ((result, *types),) = signatures
+        formals = [
+            _pointer_to([origins[at] for _, origins in uses]) if arg.dtype is HANDLE else types[at].rstrip()
+            for at, arg in enumerate(uses[0][0].args)
+        ]
         known_as, label = name, ""
         if not is_identifier(name):
             known_as, symbol = f"tirc_{plain(name)}", name if re.fullmatch(r"[\w.]+", name) else _quoted(name)
             label = f" __asm__({_quoted(symbol)})"
-        (types,) = signatures
-        extension = "__extension__ " * any("_Float16" in it for it in types)
-        prototype = _call(f"{extension}{types[0]}{known_as}", formals or ["void"], f"{label};")
+        extension = "__extension__ " * any("_Float16" in it for it in (result, *types))
+        prototype = _call(f"{extension}{result}{known_as}", formals or ["void"], f"{label};")
         return f"#ifndef TIRC_DECLARED_{known_as}\n#define TIRC_DECLARED_{known_as}\n{prototype}\n#endif"
 
 
@@ -296,25 +299,15 @@ def _quoted(text: str) -> str:
 
 
 def _by_value(dtype: DType) -> str:
-    return "_Float16 " if dtype.is_float and dtype.bits == 16 else _element(dtype)
+    return "_Float16 " if dtype.is_half else _element(dtype)
 
 
-def _extern_formal(args: Sequence[Expr]) -> str:
-    """The type that suits one argument of every call."""
-    if args[0].dtype is not HANDLE:
-        return _by_value(args[0].dtype).rstrip()
-    if all(isinstance(it, Str) for it in args):
+def _pointer_to(origins: Sequence[Expr]) -> str:
+    """The type that suits one pointer argument of every call."""
+    if all(isinstance(it, Str) for it in origins):
         return "const char *"
-    pointees = {
-        it.element.scalar
-        if isinstance(it, AccessPtr)
-        else it.buffer.dtype.scalar
-        if isinstance(it, BufferUse)
-        else VOID
-        for it in args
-    }
-    is_written = not all(isinstance(it, AccessPtr) and it.mode == _READ for it in args)
-    return _pointer(pointees.pop() if len(pointees) == 1 else VOID, is_written=is_written)
+    elements = {element_of(it) if isinstance(it, BufferUse) else VOID for it in origins}
+    return _pointer(elements.pop() if len(elements) == 1 else VOID, is_written=any(map(is_writable, origins)))
 
 
 @deep

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Final
 
-from tirc.backend.llvm.arena import ALIGN
+from tirc.backend.llvm.arena import alignment
 from tirc.backend.llvm.emit import I8, PTR, Value, array_type, const
 from tirc.backend.numbers import Array
 from tirc.errors import TircError
@@ -24,10 +24,6 @@ _MOST_BYTES: Final = 2000 << 20
 
 def literal(data: bytes | bytearray) -> Value:
     return Value(array_type(I8, len(data)), 'c"' + ("\\" + data.hex("\\") if data else "") + '"')
-
-
-def alignment(buffer: Buffer) -> int:
-    return max(ALIGN, 1 << ((buffer.align or 1) - 1).bit_length())
 
 
 class Weights:

@@ -46,6 +46,11 @@ class _Top(NamedTuple):
     most: Linear
 
 
+def alignment(buffer: Buffer) -> int:
+    """Of a temporary or a constant: a power of two."""
+    return max(ALIGN, 1 << ((buffer.align or 1) - 1).bit_length())
+
+
 def describe(place: Value, start: Value, size: Value) -> None:
     """Fills in the `REGION` at `place`."""
     for field, value in enumerate((start, size)):

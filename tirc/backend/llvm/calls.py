@@ -125,7 +125,7 @@ class Calls(Expressions):
     def _through_c(self, call: Call, args: list[Value], address: int | None) -> Value:
         fn, dtype = self.fn, call.dtype
         passed = [self._to_c(value, arg.dtype) for value, arg in zip(args, call.args, strict=True)]
-        result, types = F16 if _is_half(dtype) else memory_type(dtype), [value.type for value in passed]
+        result, types = F16 if dtype.is_half else memory_type(dtype), [value.type for value in passed]
         if address is None:
             callee = fn.module.declare(call.name, result, types, "nobuiltin")
         else:
@@ -133,7 +133,7 @@ class Calls(Expressions):
         return from_memory(fn.bitcast(fn.call(callee, *passed), memory_type(dtype)), dtype)
 
     def _to_c(self, value: Value, dtype: DType) -> Value:
-        if _is_half(dtype):  # both kinds travel in the low bits of a float register
+        if dtype.is_half:  # both kinds travel in the low bits of a float register
             return self.fn.bitcast(value, F16)
         value = resize(value, I32, dtype.kind == "int") if value.type.bits < 32 else value
         # RISC-V extends the sign of any 32-bit integer, even an unsigned one.
@@ -153,7 +153,3 @@ class Calls(Expressions):
             fn.store(field, fn.gep(I64, frame, slot))
         self.fail_if(fn.call(Symbol(constant_address(site.address), I32, [PTR]), frame).ne(0), site)
         return from_memory(fn.load(I8 if call.dtype is VOID else memory_type(call.dtype), frame), call.dtype)
-
-
-def _is_half(dtype: DType) -> bool:
-    return dtype.is_float and dtype.bits == 16

@@ -440,7 +440,7 @@ class Function:
     def loop(self, begin: Operand, end: Operand, step: int = 1, metadata: str = "") -> Iterator[Value]:
         """Run the body for each index of `range(begin, end, step)`, which must not overflow.
 
-        The index is an i64 if both bounds are Python numbers. `metadata` reads like "!llvm.loop !3".
+        The index is an i64 if both bounds are Python numbers. `metadata` is from `Module.loop_hint`.
         """
         if not isinstance(begin, Value) and not isinstance(end, Value):
             begin = self.const(I64, begin)
@@ -561,6 +561,10 @@ class Module:
         """The address of bytes, or of text in UTF-8, with a zero byte after them."""
         raw = (data.encode(errors="surrogatepass") if isinstance(data, str) else data) + b"\0"
         return self.constant(Value(array_type(I8, len(raw)), "c" + quote(raw)), align)
+
+    def loop_hint(self, name: str) -> str:
+        """The metadata of one loop, for a hint such as "unroll.disable"."""
+        return "!llvm.loop " + self.metadata(self.metadata(f'!"llvm.loop.{name}"'), distinct=True)
 
     def metadata(self, operands: str, distinct: bool = False) -> str:
         """The name, like "!3", of a node. A distinct one (a loop, a scope) starts with itself."""

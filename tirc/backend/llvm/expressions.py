@@ -31,6 +31,7 @@ from tirc.backend.llvm.operators import (
 from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.unit import Unit
 from tirc.backend.numbers import nearest
+from tirc.backend.shim.pointers import origin
 from tirc.ir import (
     INT32,
     INT64,
@@ -248,11 +249,8 @@ class Expressions(Frame):
 
     def storage(self, pointer: Expr) -> Memory | None:
         """A buffer in the storage that `pointer` points into, if that is known."""
-        while isinstance(pointer, Var) and pointer in self.pointers:
-            pointer = self.pointers[pointer]
-        return (
-            self.memories.get(pointer.buffer) if isinstance(pointer, Data | AddressOf | AccessPtr) else None
-        )
+        made = origin(pointer, self.pointers)
+        return self.memories.get(made.buffer) if isinstance(made, Data | AddressOf | AccessPtr) else None
 
     # Choices
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any, Final
 
 from tirc.arith import Facts
-from tirc.backend.llvm.arena import Arena
+from tirc.backend.llvm.arena import Arena, alignment
 from tirc.backend.llvm.emit import I1, I8, I64, VOID, Function, Value, const
 from tirc.backend.llvm.memory import SLACK, Memory
 from tirc.backend.llvm.operators import memory_type, resize
@@ -27,7 +27,6 @@ _STACK_EACH: Final = 2048
 _STACK_TOTAL: Final = 16384
 _REGISTER: Final = 64
 _LONG_BLOCK: Final = 2000
-_ALIGN: Final = 64
 _MAX_BYTES: Final = 1 << 61
 
 
@@ -125,7 +124,7 @@ class Frame:
         One that a kernel may still use then has a slot to itself, whose block outlasts the function too.
         """
         lasts = buffer in self.storages.lasting
-        fn, align = self.fn, max(_ALIGN, 1 << ((buffer.align or 1) - 1).bit_length())
+        fn, align = self.fn, alignment(buffer)
         known = size if isinstance(size, int) else 0
         fits = known <= _REGISTER or (known <= _STACK_EACH and self._stack_bytes + known <= _STACK_TOTAL)
         if isinstance(size, int) and fits and align <= _STACK_EACH and not lasts:

@@ -155,7 +155,7 @@ class _Kernel:
             failure = self._image.failures[status - 1]
             if not isinstance(failure, Diagnostic):
                 raise failure.failure
-            raise TircError(failure.message, failure.span, notes=failure.notes, hint=failure.hint)
+            raise TircError.of(failure)
         dtype = self._image.func.returns
         if dtype is VOID:
             return None

@@ -352,7 +352,7 @@ def source(triple: str | None = None) -> str:
 
 @cache
 def load() -> int:
-    """Compile the pool that all kernels of this process share, tell the JIT its address, and return that."""
+    """Compile the pool that all kernels of this process share, and give its address."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=0, jit=True)
@@ -360,5 +360,4 @@ def load() -> int:
     engine.finalize_object()
     address: int = engine.get_function_address(PARALLEL_FOR)
     engine.detach()  # the workers run this code until the process ends
-    llvm.add_symbol(PARALLEL_FOR, address)
     return address

@@ -26,11 +26,11 @@ class Program(NamedTuple):
 
 
 @deep
-def generate(module: Module, entry: str | None, options: Options, name: str = "tirc.entry") -> Program:
+def generate(module: Module, entry: str | None, options: Options) -> Program:
     unit = Unit(module, options)
     func = unit.source.entry(entry)
     internal = define_function(unit, func, tuple(range(len(func.buffers))))
-    fn = unit.module.define(name, I32, signature(func))
+    fn = unit.module.define("tirc.entry", I32, signature(func))
     fn.ret(fn.call(internal, 0, *fn.params).cast("trunc", I32))
     unit.shelves.define_release()
     return Program(unit, func, fn.symbol)

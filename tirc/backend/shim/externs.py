@@ -16,6 +16,12 @@ from tirc.ir import Call, Expr, Var
 _T = TypeVar("_T")
 
 
+def require_scalars(call: Call) -> None:
+    if any(operand.dtype.lanes > 1 for operand in (call, *call.args)):
+        hint = "pass a pointer to its lanes"
+        raise TircError(f"{call.name} cannot take or return a vector", call.span, hint=hint)
+
+
 class Externs:
     """A name resolves to the first of `libs` that defines it, or else to one of C's math functions.
 
@@ -33,10 +39,7 @@ class Externs:
 
     def bind(self, call: Call, lets: Mapping[Var, Expr] | None = None) -> Site:
         """`lets` holds the values of pointer variables, which tell what buffers they point to."""
-        if any(operand.dtype.lanes > 1 for operand in (call, *call.args)):
-            raise TircError(
-                f"{call.name} cannot take or return a vector", call.span, hint="pass a pointer to its lanes"
-            )
+        require_scalars(call)
         counter: ctypes.c_int32 | None = None
         for library in self._libraries:
             if (kernel := library.find(call.name)) is not None:

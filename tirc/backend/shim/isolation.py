@@ -68,7 +68,7 @@ def run_isolated(action: Callable[[], _T], counters: Counters) -> _T:
     result: _T
     result, failure = pickle.loads(reply)
     if isinstance(failure, Diagnostic):
-        raise TircError(failure.message, failure.span, notes=failure.notes, hint=failure.hint)
+        raise TircError.of(failure)
     if failure is not None:
         raise failure
     return result

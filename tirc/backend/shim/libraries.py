@@ -118,13 +118,12 @@ def _existing(entry: object) -> Path:
 
 
 def _build(files: Sequence[Path]) -> NativeLibrary:
-    import shutil
-    import subprocess
     import tempfile
 
+    from tirc.backend.toolchain import find_compiler, run_compiler
+
     name = ", ".join(map(str, files))
-    compiler = shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
-    if compiler is None:
+    if (compiler := find_compiler()) is None:
         raise TircError(
             f"cannot build {name}: there is no C compiler",
             hint="install cc, or pass a shared library or a .py file",
@@ -133,11 +132,7 @@ def _build(files: Sequence[Path]) -> NativeLibrary:
         output = Path(folder, "kernels.so")
         paths = dict.fromkeys(file.resolve() for file in files)
         command = [compiler, *_C_FLAGS, *map(str, paths), "-o", str(output), "-lm"]
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-        )
-        if done.returncode:
-            raise TircError(f"cannot build {name}", notes=[note(done.stderr.strip())])
+        run_compiler(command, folder, f"cannot build {name}")
         return NativeLibrary(output, name)
 
 

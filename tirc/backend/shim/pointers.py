@@ -35,6 +35,15 @@ def origin(expr: Expr, lets: Mapping[Var, Expr]) -> Expr:
     return expr
 
 
+def element_of(use: BufferUse) -> DType:
+    """The scalars that a pointer points to."""
+    return (use.element if isinstance(use, AccessPtr) else use.buffer.dtype).scalar
+
+
+def is_writable(pointer: Expr) -> bool:
+    return not isinstance(pointer, AccessPtr) or bool(pointer.mode & WRITE)
+
+
 def memory(begin: int, end: int, owner: object = None) -> Array:
     """The bytes between two addresses, not copied."""
     block = (ctypes.c_uint8 * (end - begin)).from_address(begin)
@@ -50,12 +59,11 @@ class Operand(NamedTuple):
 
     @property
     def element(self) -> DType:
-        element = self.use.element if isinstance(self.use, AccessPtr) else self.use.buffer.dtype
-        return element.scalar
+        return element_of(self.use)
 
     @property
     def writable(self) -> bool:
-        return not isinstance(self.use, AccessPtr) or bool(self.use.mode & WRITE)
+        return is_writable(self.use)
 
     @property
     def bounds(self) -> tuple[int, int]:

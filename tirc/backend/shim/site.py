@@ -24,15 +24,11 @@ _POINTER_SLOTS: Final = struct.Struct("QqQQ")
 _ENTRY: Final = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 
 
-def _is_half(dtype: DType) -> bool:
-    return dtype.is_float and dtype.bits == 16
-
-
 def _c_type(dtype: DType) -> type[ctypes._CData] | None:
     """ctypes has no 16-bit floats. They travel in the low bits of a float register, as in a double."""
     if dtype is VOID:
         return None
-    return ctypes.c_double if _is_half(dtype) else np.ctypeslib.as_ctypes_type(numpy_dtype(dtype))
+    return ctypes.c_double if dtype.is_half else np.ctypeslib.as_ctypes_type(numpy_dtype(dtype))
 
 
 def _to_bytes(value: float, dtype: DType) -> bytes:
@@ -124,14 +120,14 @@ class Site:
             if isinstance(arg, Pointer):
                 values.append(arg.address)
             else:
-                values.append(_box_half(arg, expr.dtype) if _is_half(expr.dtype) else arg)
+                values.append(_box_half(arg, expr.dtype) if expr.dtype.is_half else arg)
         function = self._function
         self._in_flight.value += 1
         try:
             result = function(*values)
         finally:
             self._in_flight.value -= 1
-        return _from_bytes(struct.pack("d", result), self.call.dtype) if _is_half(self.call.dtype) else result
+        return _from_bytes(struct.pack("d", result), self.call.dtype) if self.call.dtype.is_half else result
 
     def _run_python(self, kernel: PythonKernel, args: Sequence[Argument]) -> float | None:
         values: list[object] = []

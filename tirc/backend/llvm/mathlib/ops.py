@@ -210,8 +210,7 @@ class Ops:
 
             sources = [rare.cast("sext", self.int_type), *args]
             source_slots, result_slots = list(map(spill, sources)), list(map(spill, results))
-            rolled = fn.module.metadata(fn.module.metadata('!"llvm.loop.unroll.disable"'), distinct=True)
-            with fn.loop(0, lanes, metadata=f"!llvm.loop {rolled}") as lane:
+            with fn.loop(0, lanes, metadata=fn.module.loop_hint("unroll.disable")) as lane:
                 flag, *operands = (
                     fn.load(source.type.scalar, fn.gep(source.type.scalar, slot, lane))
                     for source, slot in zip(sources, source_slots, strict=True)
