@@ -99,6 +99,23 @@ def main(A: T.Buffer((1,), "uint32")):
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_an_endless_loop_that_calls_nothing_runs_until_it_is_stopped():
+    Path("endless.tir").write_text("""
+@T.prim_func
+def main(A: T.Buffer((1,), "uint32")):
+    A[0] = 0
+    while A[0] % 2 == 0:
+        A[0] = A[0] + 2
+""")
+    script = """
+import numpy, pathlib, signal, tirc
+kernel = tirc.compile(pathlib.Path("endless.tir"))
+signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+kernel(numpy.zeros(1, "uint32"))
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == -signal.SIGVTALRM
+
+
 def test_a_crashing_kernel_is_named():
     Path("crash.c").write_text("int npu_prefix_sum(void) { __builtin_trap(); }\n")
     done = run("run offload.tir --lib crash.c")

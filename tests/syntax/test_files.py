@@ -78,7 +78,7 @@ def test_a_thousand_functions_that_call_each_other():
         ("A[0] = " + "-" * 30_001 + "y", "more than 30,000 deep"),
         ("if x: pass\n" + "elif x: pass\n" * 1_001, "more than 1,000 deep"),
         ("B[0] = " + "T.abs(" * 40 + "x" + ")" * 40, "too large to be written out twice"),
-        ("v = T.Broadcast(y, 100000)", "1 to 65,536 lanes"),
+        ("v = T.Broadcast(y, 100000)", "1 to 4,096 lanes"),
         ('T.func_attr({"k": ' + "[" * 101 + "]" * 101 + "})", "more than 100 deep"),
     ],
     ids=["expression", "statements", "shorthand", "lanes", "attributes"],

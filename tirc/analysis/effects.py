@@ -21,6 +21,7 @@ from tirc.ir import (
     Var,
     View,
 )
+from tirc.ir.rewrite import deep
 from tirc.ir.walk import expressions, statements, subexprs
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def called_by(functions: Iterable[PrimFunc | Graph]) -> dict[str, None]:
     return called
 
 
+@deep
 def written_params(module: Module, func: PrimFunc) -> set[Buffer]:
     return {param for param in _written(module, func, {}) if isinstance(param, Buffer)}
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Final
 
 from tirc.analysis.scope import may_jump
 from tirc.arith import Facts
@@ -15,8 +16,12 @@ from tirc.arith.simplify import can_drop
 from tirc.ir import Const, Expr, For, LoopKind, PrimFunc, Select, Stmt
 from tirc.ir.build import binary, chain, integer
 from tirc.ir.rewrite import Rewriter, clone, map_statements, update
-from tirc.ir.walk import statements, variables
+from tirc.ir.walk import size, statements, variables
 from tirc.passes.base import Context, Pass
+
+MAX_STATEMENTS: Final = 4096
+#: How many expression nodes unrolling may add to one function.
+MAX_NODES: Final = 250_000
 
 
 @dataclass(frozen=True)
@@ -27,20 +32,29 @@ class Unroll(Pass):
     """
 
     name = "unroll"
-    limit: int = 4096
+    limit: int = MAX_STATEMENTS
 
     def run(self, func: PrimFunc, context: Context) -> PrimFunc:
+        budget = MAX_NODES
+
         def unroll(loop: Stmt) -> Iterable[Stmt]:
+            nonlocal budget
             if not isinstance(loop, For) or loop.kind is not LoopKind.UNROLLED:
                 return (loop,)
             room = (Facts().index(loop.stop) - Facts().index(loop.start)).value
+            inside = list(statements(loop.body))
+            trips = max(-(-(room or 0) // loop.step), 0)
+            growth = max(trips - 1, 0) * size(*[expr for stmt in inside for expr in stmt.exprs])
             if room is None or not loop.start.exact:
                 reason = "its extent is not a constant"
             elif may_jump(loop.body):
                 reason = "an iteration may end early"
-            elif -(-room // loop.step) * sum(1 for _ in statements(loop.body)) > self.limit:
+            elif trips * max(len(inside), 1) > self.limit:
                 reason = f"it would become more than {self.limit} statements"
+            elif growth > budget:
+                reason = f"unrolling would add more than {MAX_NODES:,} operations to {func.name}"
             else:
+                budget -= growth
                 return _copies(loop, range(0, room, loop.step))
             context.remark(loop.span, f"loop {loop.var.name} is not unrolled: {reason}")
             return (replace(loop, kind=LoopKind.SERIAL),)

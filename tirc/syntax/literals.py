@@ -12,7 +12,7 @@ from tirc.ir.dtype import HANDLE, SCALARS, DType
 from tirc.syntax import spellings
 from tirc.syntax.lexer import Node
 
-MAX_LANES: Final = 65_536
+MAX_LANES: Final = 4_096
 
 _ARITHMETIC: Final[dict[str, Callable[[Any, Any], int | float]]] = {
     "+": operator.add,

@@ -20,6 +20,8 @@ from tirc.syntax.scope import Counters, Thread
 if TYPE_CHECKING:
     from tirc.syntax.statements import StmtReader
 
+#: How deep loops may nest. The time of several passes, and of LLVM, grows with its square.
+MAX_LOOPS: Final = 128
 _KINDS: Final = {"range": LoopKind.SERIAL} | {f"T.{kind.value}": kind for kind in LoopKind}
 _OPTIONS: Final = "* annotations? unroll? dtype?"
 
@@ -117,6 +119,9 @@ def _open(
     annotations = sorted_attrs(cx.pragmas.pop(name.text, {}) | (attrs or {}))
 
     outer = cx.loops
+    if outer >= MAX_LOOPS:
+        message = f"loops are nested more than {MAX_LOOPS} deep, the most that tirc reads"
+        raise TircError(message, span, hint="fuse some of them")
 
     def close(body: Body) -> Body:
         cx.loops = outer

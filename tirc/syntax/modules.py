@@ -49,6 +49,8 @@ class ModuleReader(Literals):
         self._read_graphs: dict[str, Graph] = {}
         self._read: dict[str, PrimFunc] = {}
         self._reading: dict[str, None] = {}
+        #: The longest chain of calls from each function, itself included.
+        self._heights: dict[str, int] = {}
         self._outside = FunctionReader(self, set())
 
     def read(self, statements: Sequence[Node]) -> Module:
@@ -76,6 +78,7 @@ class ModuleReader(Literals):
         if name.text not in self._read:
             with self._inside(name):
                 self._read[name.text] = read_function(self, self.functions[name.text])
+        self._count_call(name)
         return self._read[name.text]
 
     def graph(self, name: Node) -> Graph:
@@ -84,7 +87,18 @@ class ModuleReader(Literals):
         if name.text not in self._read_graphs:
             with self._inside(name):
                 self._read_graphs[name.text] = GraphReader(self).read(self.graphs[name.text])
+        self._count_call(name)
         return self._read_graphs[name.text]
+
+    def _count_call(self, name: Node) -> None:
+        self._require_room(name)
+        if (caller := next(reversed(self._reading), None)) is not None:
+            self._heights[caller] = max(self._heights.get(caller, 1), self._heights.get(name.text, 1) + 1)
+
+    def _require_room(self, name: Node) -> None:
+        if len(self._reading) + self._heights.get(name.text, 1) > MAX_CALL_DEPTH:
+            message = f"calls are nested more than {MAX_CALL_DEPTH:,} deep, the most that tirc reads"
+            raise self.error(message, name)
 
     @contextmanager
     def _inside(self, name: Node) -> Iterator[None]:
@@ -92,10 +106,7 @@ class ModuleReader(Literals):
             path = [*self._reading, name.text]
             cycle = " -> ".join(path[path.index(name.text) :])
             raise self.error(f"functions cannot be recursive: {cycle}", name, "write it as a loop")
-        if len(self._reading) >= MAX_CALL_DEPTH:
-            raise self.error(
-                f"calls are nested more than {MAX_CALL_DEPTH:,} deep, the most that tirc reads", name
-            )
+        self._require_room(name)
         self._reading[name.text] = None
         yield
         del self._reading[name.text]

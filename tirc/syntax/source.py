@@ -8,7 +8,7 @@ from typing import Final
 
 from tirc.errors import Source, TircError, cannot
 
-MAX_SOURCE_BYTES: Final = 64 << 20
+MAX_SOURCE_BYTES: Final = 16 << 20
 
 
 def read_source(path: str | os.PathLike[str]) -> Source:

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from typing import Final, NamedTuple
 
-from tirc.errors import Source, TircError
+from tirc.errors import Source, Span, TircError
 from tirc.syntax.lexer import Comment, Lexer, Node
 from tirc.syntax.tables import GROUP, SPLICE, Action, tables
 
 #: A sum is as deep as it has terms.
 MAX_DEPTH: Final = 30_000
+#: One level of nesting leaves at most five symbols waiting, as `f(a, b, ` does.
+_MAX_WAITING: Final = 5 * MAX_DEPTH + 100
 
 
 class Tree(NamedTuple):
@@ -42,11 +44,7 @@ def parse_tree(source: Source) -> Tree:
                 symbol, made, size, kept = action
                 node = _build(made, nodes[-size:], kept)
                 if node.depth > MAX_DEPTH:
-                    raise TircError(
-                        f"this is nested more than {MAX_DEPTH:,} deep, the most that tirc reads",
-                        lexer.span(nodes[-1]),
-                        hint="give parts of it names, or use a loop",
-                    )
+                    raise _too_deep(lexer.span(nodes[-1]))
                 nodes[-size:] = (node,)
                 del states[len(nodes) :]
             target: int = states[-1][symbol]  # type: ignore[assignment]  # a rule always leads to a state
@@ -57,7 +55,14 @@ def parse_tree(source: Source) -> Tree:
         states.append(state)
         nodes.append(token)
         state = table[action]
+        if len(nodes) > _MAX_WAITING:
+            raise _too_deep(lexer.span(token))
     raise AssertionError("the last token is either accepted or refused")
+
+
+def _too_deep(span: Span) -> TircError:
+    message = f"this is nested more than {MAX_DEPTH:,} deep, the most that tirc reads"
+    return TircError(message, span, hint="give parts of it names, or use a loop")
 
 
 def _build(kind: str, parts: list[Node], kept: tuple[int, ...]) -> Node:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Final, NamedTuple
 
+from tirc import progress
 from tirc.analysis.arenas import BYTE
 from tirc.analysis.claims import ends_early
 from tirc.analysis.reduction import Update, needs_licence, plain_update
@@ -16,6 +17,7 @@ from tirc.backend.llvm.arena import REGION, Arena
 from tirc.backend.llvm.calls import Calls, signature
 from tirc.backend.llvm.closure import Closure
 from tirc.backend.llvm.emit import I1, I8, I32, I64, PTR, Block, Function, Symbol, Value
+from tirc.backend.llvm.emit import VOID as NOTHING
 from tirc.backend.llvm.layouts import size_of
 from tirc.backend.llvm.long_bodies import Part, in_parts, side_by_side
 from tirc.backend.llvm.memory import Memory
@@ -96,7 +98,7 @@ class Statements(Calls):
     def run(self, func: PrimFunc, overlaps: Overlaps, arguments: list[Value], region: Value | None) -> None:
         """Fills in the whole function."""
         self.facts = entry_facts(func)
-        self.arena = region and Arena(self, region, self.worker, self.facts)
+        self.arena = None if region is None else Arena(self, region, self.worker, self.facts)
         names = (*func.params, *func.sizes)
         given = dict(zip(names, arguments, strict=False))
         self._result = None if func.returns is VOID else arguments[len(names)]
@@ -304,6 +306,7 @@ class Statements(Calls):
 
     def _while(self, stmt: While) -> None:
         with self.fn.while_(lambda: self.value(stmt.condition)), self._looping() as loop:
+            self.fn.intrinsic("sideeffect", NOTHING, overloads=())  # or LLVM may drop an endless loop
             self.body(stmt.body)
         self._go_to(loop.out)
 
@@ -405,6 +408,7 @@ def define_function(unit: Unit, func: PrimFunc, overlaps: Overlaps, *, is_called
     # Tags hold for one call, so code with tags must not be inlined next to another call's.
     overlaps = overlaps if has_loops else (None,) * len(overlaps)
     if (func, overlaps) not in unit.functions:
+        progress.subject(func.name)
         name, attributes = unit.unique(func.name), "noinline" if has_loops else ""
         context = PTR if unit.options.standalone else I32
         fn = unit.module.define(name, I64, [context, *signature(func)], "internal", attributes)

@@ -51,7 +51,7 @@ from tirc.ir.walk import variables
 from tirc.passes.base import Context
 from tirc.passes.graph.base import GraphPass, left_in, with_attr
 
-MAX_BINDINGS: Final = 500_000
+MAX_BINDINGS: Final = 200_000
 _SIDES: Final = ("lower", "upper")
 
 
@@ -84,6 +84,9 @@ def inlined(module: Module) -> Module:
         return counts[graph.name]
 
     kept = [graph for graph in module.graphs if not (graph.private and graph.name in called)]
+    if sum([count(graph) for graph in kept]) > MAX_BINDINGS:
+        message = f"with their calls written out, the graphs have more than {MAX_BINDINGS:,} bindings"
+        raise TircError(f"{message}, the most that tirc compiles", module.span, hint="choose one with --func")
     return replace(module, graphs=tuple(_Inliner(by_name, it).graph() if count(it) else it for it in kept))
 
 
