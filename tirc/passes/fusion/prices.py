@@ -22,6 +22,10 @@ from tirc.passes.hardware import Hardware
 #: In cycles for each byte: from the second cache, and from further away while the core is busy.
 _NEAR: Final = 1 / 96
 _AHEAD: Final = FETCH / 2
+#: Likewise for a tensor that overflows the second cache. Its room in the arena counts too.
+_STORED: Final = 2 * FETCH
+#: Likewise if threads divide the lanes. The next kernel then needs half of it from another core.
+_CROSSING: Final = 2 * FETCH
 #: The cycles that the threads take to meet.
 _JOIN: Final = 3000
 _TASK_COUNTS: Final = (2, 4, 8, 16, 32)
@@ -139,7 +143,10 @@ class Prices:
 
         one = TASK + sum(cycles for cycles, _ in works)
         one += 2 * held * (FETCH if held > hardware.l2 * 5 // 8 else _NEAR if held > hardware.l1 // 2 else 0)
-        one += written * (_NEAR + (FETCH if root.write.bytes > hardware.l2 else _AHEAD))
+        one += written * (_NEAR + (_STORED if root.write.bytes > hardware.l2 else _AHEAD))
+        lanes = self._work(root).lanes
+        if lanes and next(iter(tile), None) is lanes.loop.var:
+            one += written * _CROSSING
         for use, size in reads.items():
             is_far = use.buffer in self._net.constants or use.bytes > hardware.l2
             shared = self._sharing(use, counts) if has_room else 1
