@@ -50,3 +50,16 @@ def test_a_temporary_that_the_next_round_of_a_while_reads_keeps_the_order_of_its
     assert "may reverse" in refusal(
         kernel("A: 2, B: 1", body), 'i, j = sch.get_loops("b")\nsch.reorder(j, i)'
     )
+
+
+def test_a_window_in_code_that_never_runs_is_not_refused():
+    body = """
+    B[0] = 5
+    if T.ceildiv(1, 5) != 4 % 3 and T.Div(8, -3) >= 2:
+        for i in range(2):
+            with T.sblock("b"):
+                vi = T.axis.spatial(2, i)
+                W = T.match_buffer(A[vi, 0:2], (2,), "int32")
+                B[0] = W[1]
+    """
+    assert_gives([5], kernel("A: 2x2, B: 1", body))

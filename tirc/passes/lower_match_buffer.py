@@ -86,11 +86,12 @@ class _Unwindow(ScopedRewriter):
             same = simplify_value(binary("==", self.expr(declared), actual), self.facts)
             actual = simplify_index(actual, self.facts)
             message = f"{match.buffer.name} declares {declared} where its source has {actual}"
-            if truth(same) is False:
+            # The facts of code that never runs refute anything, so a refusal does not rest on them.
+            if truth(simplify_value(binary("==", self.expr(declared), actual), Facts())) is False:
                 raise TircError(
                     message, match.span, hint="a window takes its shape and strides from its source"
                 )
-            if truth(same) is None and declared not in match.binds:
+            if not truth(same) and declared not in match.binds:
                 result.append(Assert(same, message, span=match.span))
         self.windows[match.buffer] = match
         return result
