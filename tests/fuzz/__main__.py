@@ -12,6 +12,9 @@ from tests.fuzz.campaign import campaign
 from tests.fuzz.kinds import KINDS
 from tests.fuzz.trial import Outcome, kind_of, trial
 
+#: A run ends after this many, since the rest are likely to be the same.
+_MAX_FAULTS = 20
+
 
 def _row(name, cells):
     return f"{name:12}" + "".join(f"{cell:>10}" for cell in cells)
@@ -47,18 +50,21 @@ def main(first, count, jobs, kinds, builds, show):
     """Compare the interpreter with native code on generated programs. Exits with 1 if any case shows a fault."""
     run = partial(trial, builds=builds, **({"log": click.echo} if show else {}))
     cases = [(seed, kind_of(seed, kinds or list(KINDS))) for seed in range(first, first + count)]
-    reports = []
+    reports, faults = [], 0
     try:
         for report in campaign(run, cases, jobs):
             reports.append(report)
             if report.outcome == "fault":
+                faults += 1
                 again = f"--first {report.seed} -n 1 --kind {report.kind} --builds {builds} --show"
                 click.echo(f"fault: {again}\n{indent(report.problem.rstrip(), '    ')}")
+            if faults == _MAX_FAULTS:
+                break
             if len(reports) % 1000 == 0:
                 click.echo(f"{len(reports)} of {count} cases are done", err=True)
     finally:
         click.echo(summary(reports) if reports else "No case has finished.")
-    sys.exit(any(it.outcome == "fault" for it in reports))
+    sys.exit(1 if faults else 0)
 
 
 if __name__ == "__main__":

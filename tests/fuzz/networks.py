@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tests.fuzz.case import Case
+from tirc.backend.numbers import numpy_dtype
+from tirc.ir.dtype import dtype
 
 #: Past this many iterations in all, the interpreter takes longer than a build.
 _INTERPRETED = 15_000
@@ -102,7 +104,9 @@ class _Network:
         """Scaled so that a sum of `terms` products stays near 1."""
         self.params.append(tensor := _Tensor(f"w{len(self.params)}", shape))
         values = np.random.default_rng(self.rng.getrandbits(32)).normal(0, terms**-0.5, self.concrete(shape))
-        self.given[tensor.name] = (values * (9 * terms**0.5 if "int" in self.dtype else 1)).astype(self.dtype)
+        self.given[tensor.name] = (values * (9 * terms**0.5 if "int" in self.dtype else 1)).astype(
+            numpy_dtype(dtype(self.dtype))
+        )
         return tensor
 
     def call(self, inputs, *stages):
@@ -241,7 +245,11 @@ class _Network:
         axes, axis = _axes(len(x.shape)), self.channel if len(x.shape) == 4 else len(x.shape) - 1
         axis = self.rng.choice([axis, axis, self.rng.randrange(1, len(x.shape))])
         y = self.rng.choice(
-            [it for it in self.tensors if _replaced(it.shape, axis, 0) == _replaced(x.shape, axis, 0)]
+            [
+                it
+                for it in self.tensors
+                if it.shape[axis:] and _replaced(it.shape, axis, 0) == _replaced(x.shape, axis, 0)
+            ]
         )
         second = _at("b", _replaced(axes, axis, f"{axes[axis]} - {x.shape[axis]}"))
         value = f"T.if_then_else({x.shape[axis]} <= {axes[axis]}, {second}, {_at('a', axes)})"
