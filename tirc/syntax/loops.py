@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
-from tirc.errors import Span, suggest
+from tirc.errors import Span, TircError, suggest
 from tirc.ir import build
 from tirc.ir.dtype import INT32, DType
 from tirc.ir.expr import Buffer, Const, Data, Expr, Var
