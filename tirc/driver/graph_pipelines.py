@@ -7,6 +7,7 @@ from typing import Final
 
 from tirc.driver import pipelines
 from tirc.passes.auto import AutoSchedule
+from tirc.passes.auto_gpu import AutoScheduleGpu
 from tirc.passes.base import Pass
 from tirc.passes.fusion import FuseCalls
 from tirc.passes.graph.call_in_place import CallInPlace
@@ -26,6 +27,8 @@ from tirc.passes.graph.view_reshapes import ViewReshapes
 from tirc.passes.remove_blocks import RemoveBlocks
 from tirc.passes.share_storage import ShareStorage
 
+_SCHEDULERS: Final = AutoSchedule, AutoScheduleGpu
+
 
 def with_graphs(kernels: Sequence[Pass]) -> list[Pass]:
     """A pipeline that takes graphs as far as `kernels` takes kernels: checked, lowered, or planned."""
@@ -38,7 +41,7 @@ def with_graphs(kernels: Sequence[Pass]) -> list[Pass]:
         return [*whole, *explicit, *kernels]
     return [
         *whole,
-        *([FuseCalls()] if AutoSchedule() in kernels else []),
+        *(FuseCalls(type(it) is AutoSchedule) for it in kernels if type(it) in _SCHEDULERS),
         FoldConstants(),
         *explicit,
         SplitStorage(),

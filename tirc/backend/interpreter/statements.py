@@ -261,14 +261,14 @@ class Function(Declarations):
             with source.aside(counter) as frame:
                 self._body(loop.body)
                 source.line("yield from ()")
-            self._run_threads(frame, f"[{source.outline(frame, mark, wait=False)} {header}]", nested)
+            self._run_threads(frame, f"({source.outline(frame, mark, wait=False)} {header})", nested, loop)
         else:
             with source.loop(header, counter):
                 self._body(loop.body)
         self.shared, self.block_indices, self.suspends = outside
 
-    def _run_threads(self, frame: Frame, threads: str, nested: bool) -> None:
-        together = self.source.call(lockstep, compose(threads))
+    def _run_threads(self, frame: Frame, threads: str, nested: bool, loop: For) -> None:
+        together = self.source.call(lockstep, compose(threads), self.source.constant(loop.span))
         call = f"(yield from {together})" if nested else self.source.call(finish, together).text
         self._resume(call, ["return"] if "return" in frame.signals else [])
 

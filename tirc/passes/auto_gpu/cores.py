@@ -25,8 +25,8 @@ class Intrinsics(NamedTuple):
     multiply: str
     #: Without the scope at its end.
     store: str
-    #: Whether the second operand lies with the depth as its last dimension.
-    transposes: bool
+    #: Whether each operand lies with the depth as its last dimension, in shared memory as in global.
+    depth_last: tuple[bool, bool]
 
 
 def intrinsics_for(graph: Kernels, matrices: Matrices) -> Intrinsics | None:
@@ -46,12 +46,14 @@ def intrinsics_for(graph: Kernels, matrices: Matrices) -> Intrinsics | None:
         graph.context.remark(stage.block.span, message, hint=hint)
     if types not in _TYPES or not graph.may_split(stage):
         return None
-    (operand, total), transposes = _TYPES[types], matrices.runs_along_depth(1)
-    turn = "_trans" if transposes else ""
+    operand, total = _TYPES[types]
+    depth_last = matrices.runs_along_depth(0), matrices.runs_along_depth(1)
+    a, b = "" if depth_last[0] else "_trans", "_trans" if depth_last[1] else ""
+    turns = f"_a_trans{b and '_b_trans'}" if a else b
     return Intrinsics(
-        (f"wmma_load_{_SHAPE}_{operand}_a_shared", f"wmma_load_{_SHAPE}_{operand}_b{turn}_shared"),
+        (f"wmma_load_{_SHAPE}_{operand}_a{a}_shared", f"wmma_load_{_SHAPE}_{operand}_b{b}_shared"),
         f"wmma_fill_{_SHAPE}_{total}",
-        f"wmma_sync_{_SHAPE}_{operand}{operand}{total}{turn}",
+        f"wmma_sync_{_SHAPE}_{operand}{operand}{total}{turns}",
         f"wmma_store_{_SHAPE}_{total}",
-        transposes,
+        depth_last,
     )

@@ -103,10 +103,10 @@ def _columns(graph: Kernels, stage: Stage, spatial: list[Loop], height: int) -> 
             with graph.attempt():
                 compute_inline(sch, producer)
     graph.unroll([*column, *terms] if is_short else column)
-    if terms and not is_short and not stage.is_window:
-        if vector := cut_vector(graph, stage.reducing[-1], widest(stage, stores=False), stores=False):
-            load_terms(graph, stage.ref, *vector)
-            terms[-1] = vector[0]
+    lanes = 1 if is_short or stage.is_window else widest(stage, stores=False)
+    if terms and (vector := cut_vector(graph, stage.reducing[-1], lanes, stores=False)):
+        load_terms(graph, stage.ref, *vector)
+        terms[-1] = vector[0]
     if terms and stage.block.init is not None:
         with graph.attempt():
             decompose_reduction(sch, stage.ref, terms[0])

@@ -145,7 +145,7 @@ class _OnTensorCores(_Tiling):
     def run(self, intrinsics: Intrinsics) -> None:
         graph, sch, tile = self.graph, self.sch, self.tile
         scopes = "wmma.matrix_a", "wmma.matrix_b"
-        shared, fragments = self.stage_operands(scopes, (True, intrinsics.transposes))
+        shared, fragments = self.stage_operands(scopes, intrinsics.depth_last)
         is_whole = not self.product.outputs and self.epilogue is None and self._stores_rows()
         results = None if is_whole else self.stage_results("shared")
         sums = cache_write(sch, self.block, 0, ACCUMULATOR)

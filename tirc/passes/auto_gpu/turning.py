@@ -36,9 +36,9 @@ def turn_of(stage: Stage) -> Turn | None:
         side = WARP * (2 if use.buffer.dtype.bytes < _BANK_BYTES else 1)
         across, along = _run(stage, use, side), _run(stage, stage.write, side)
         is_plain = not use.is_indirect and len(stage.reads_of(use.buffer)) == 1
-        if is_plain and across.keys().isdisjoint(along) and all(map(use.stride, along)):
-            if min(prod(across.values()), prod(along.values())) >= _LEAST_SIDE:
-                return Turn(use, across, along)
+        crosses = across.keys().isdisjoint(along) and all(map(use.stride, along))
+        if is_plain and crosses and min(prod(across.values()), prod(along.values())) >= _LEAST_SIDE:
+            return Turn(use, across, along)
     return None
 
 

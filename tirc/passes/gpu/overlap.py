@@ -25,8 +25,10 @@ from tirc.ir import (
     Alloc,
     Attr,
     Body,
+    Broadcast,
     Buffer,
     BufferUse,
+    Const,
     Expr,
     For,
     If,
@@ -90,7 +92,9 @@ class _Overlap:
         self.accesses, self.old, self.loop = accesses, kernel, loop
         waits = [at for at, stmt in enumerate(loop.body) if is_barrier(stmt)]
         first, second = waits if len(waits) == 2 else (0, 0)
-        self.before, self.copies = loop.body[:first], loop.body[first + 1 : second]
+        between = loop.body[first + 1 : second]
+        self.copies = tuple(it for it in between if not isinstance(it, Alloc))
+        self.before = (*loop.body[:first], *(it for it in between if isinstance(it, Alloc)))
         self.rest = loop.body[second + 1 :]
         self.stores = [it for it in statements(self.copies) if isinstance(it, Store)]
         self.tiles = {store.buffer: _half(store.buffer) for store in self.stores}
@@ -209,24 +213,29 @@ class _Overlap:
         return Load(buffer, (Ramp(integer(0), integer(1), lanes) if lanes > 1 else integer(0),))
 
     def _asynchronous(self, store: Stmt) -> Stmt | None:
-        """The store as a copy that the hardware makes on its own, or as the zeros of padding."""
+        """The store as a copy that the hardware makes on its own."""
         if not isinstance(store, Store) or store.mask is not None:
             return None
         facts = next(it.facts for it in self.accesses.of[store.buffer] if it.site.stmt is store)
 
-        def started(value: Expr) -> Stmt | None:
-            if isinstance(value, Select) and value.condition.exact and value.condition.dtype.lanes == 1:
-                then, otherwise = started(value.then), started(value.otherwise)
-                return then and otherwise and If(value.condition, (then,), (otherwise,), store.span)
-            if not any(isinstance(it, Load) for it in subexprs(value)):
-                return replace(store, value=value)
-            if not isinstance(value, Load) or value.mask is not None or value.buffer.scope != "global":
-                return None
-            if value.dtype.bytes in _ASYNC_BYTES and all(_is_whole(it, facts) for it in (value, store)):
-                return Attr(integer(0), ASYNC, integer(1), (replace(store, value=value),), store.span)
+        source = (source_of(store) or [None])[0]
+        if source is None or source.buffer.scope != "global" or source.dtype.bytes not in _ASYNC_BYTES:
             return None
+        is_whole = _is_whole(source, facts) and _is_whole(store, facts)
+        return Attr(integer(0), ASYNC, integer(1), (store,), store.span) if is_whole else None
 
-        return started(store.value)
+
+def source_of(store: Store) -> tuple[Load, Expr | None] | None:
+    """What a copy reads, and the condition without which it writes zeros."""
+    value, condition = store.value, None
+    if isinstance(value, Select) and value.condition.dtype.lanes == 1 and _is_zero(value.otherwise):
+        value, condition = value.then, value.condition
+    return (value, condition) if isinstance(value, Load) and value.mask is store.mask is None else None
+
+
+def _is_zero(expr: Expr) -> bool:
+    value = expr.value if isinstance(expr, Broadcast) else expr
+    return value == Const(0.0 if value.dtype.is_float else 0, value.dtype)
 
 
 def _half(tile: Buffer) -> int:
