@@ -41,7 +41,7 @@ class Lanes(NamedTuple):
     panel: int | None = None
     #: The other spatial loops that move the weights, as the groups of a convolution do.
     groups: tuple[Loop, ...] = ()
-    #: How many of the fold's loops count blocks of a panel, and lie outside the rows.
+    #: How many of the fold's loops lie outside the rows, as those do that count the blocks of a panel.
     blocks: int = 0
 
 
@@ -99,7 +99,8 @@ class Layouts:
             return lanes._replace(panel=self._panel(piece, lanes))
         varying = {use.buffer for use in piece.operands if use.buffer not in self._net.constants}
         loop = self._inherited(piece) if len(varying) == 1 else None
-        return loop and Lanes(loop)
+        is_fixed = all(it.extent is not None for it in piece.reducing)  # or else it may not run at all
+        return loop and Lanes(loop, blocks=0 if is_fixed else len(piece.reducing))
 
     def _weighted(self, piece: Piece) -> Loop | None:
         """The longest loop that moves constant operands alone, if it fills half a register."""

@@ -101,6 +101,7 @@ class Nest:
         hints: Attrs = ((BLOCKED, 1), (STREAMED, 1)) if lanes.panel else ()
         has_epilogue = piece.value is not fold.total or self._totals is not None
         is_light = not lanes.blocks and self._totals is None and operations(piece.value) <= _LIGHT
+        is_light &= all(map(piece.is_affine, piece.reads))
 
         def start(at: _Site) -> Body:
             return (self._store(self._held(at), fold.start),)

@@ -110,7 +110,7 @@ def _copy(nest: Nest, options: Options) -> Body:
 def _tiled(nest: Nest, tile: Tile, options: Options) -> Body:
     """What whole tiles leave of a reducing axis is a nest of its own, unless it is masked."""
     is_whole = all(axis in nest.spatial for axis in (tile.vector, *tile.factors))
-    if not is_whole or any(place.stride(tile.vector) not in (0, 1) for place in nest.later.values()):
+    if not is_whole or (nest.last and any(it.stride(tile.vector) not in (0, 1) for it in nest.last.places)):
         nest, last = nest.parted()
         if last is not None:
             return _tiled(nest, tile, options) + _copy(last, options)

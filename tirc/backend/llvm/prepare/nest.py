@@ -13,7 +13,7 @@ Strides may be symbolic, and a symbolic bound or a guard such as `j < n - 64 * t
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, permutations
 from typing import Final, NamedTuple
@@ -114,9 +114,8 @@ class Nest:
     guards: frozenset[Linear] = frozenset()
     #: The reads that are only prefetched. The value does not mention them.
     ahead: tuple[Var, ...] = ()
-    #: What each place is set to last, in terms of `own` and the `later` reads, if the nest does that.
-    final: Expr | None = None
-    later: Mapping[Var, Place] = field(default_factory=dict)
+    #: What the nest does last to each place, if anything. It has no axes, but moves with these.
+    last: Nest | None = None
     #: Whether the operand that its rows share is followed in memory by the next nest's.
     is_streamed: bool = False
 
@@ -164,7 +163,7 @@ class Nest:
 
     @property
     def places(self) -> tuple[Place, ...]:
-        return self.place, *self.reads.values(), *self.later.values()
+        return self.place, *self.reads.values(), *(self.last.reads.values() if self.last else ())
 
     @property
     def footprint(self) -> int:
@@ -178,7 +177,7 @@ class Nest:
             place=self.place.at(point),
             value=substitute(self.value, values) if values else self.value,
             reads={name: place.at(point) for name, place in self.reads.items()},
-            later={name: place.at(point) for name, place in self.later.items()},
+            last=self.last and self.last.moved(point),
         )
 
     def inside(self, axis: Axis, start: Linear = ZERO) -> Nest | None:
@@ -187,7 +186,7 @@ class Nest:
         for place in self.places:
             if (slope := place.offset.slope(axis.var)) is None or not own.isdisjoint(slope.vars):
                 return None
-        if (self.initial or self.final) and not self.place.stride(axis):
+        if (self.initial or self.last) and not self.place.stride(axis):
             return None
         if any(axis.var in it.trips.vars for it in self.axes):
             return None
@@ -235,19 +234,14 @@ class Nest:
 
     def before(self, last: Nest) -> Nest | None:
         """One nest for both, if this reduces to one place, and `last` only changes what that holds."""
-        is_plain = not (last.axes or last.lazy or last.guards or self.guards or self.spatial or self.final)
-        if is_plain and last.place == self.place and last.mentions.keys() <= {last.own, *last.reads}:
-            runs = self.reducing and all(axis.limit is None for axis in self.reducing)
-            final = substitute(last.value, {last.own: self.own})
-            return replace(self, final=final, later=last.reads) if runs else None
-        return None
+        if last.axes or last.guards or last.place != self.place or self.guards or self.spatial or self.last:
+            return None
+        runs = self.reducing and all(axis.limit is None for axis in self.reducing)
+        return replace(self, last=last) if runs and not last.facts.may_divide_by_zero(last.value) else None
 
     def parted(self) -> tuple[Nest, Nest | None]:
-        """The nest without its final value, and a nest for that."""
-        if self.final is None:
-            return self, None
-        last = Nest(self.spatial, self.place, self.final, self.own, self.later, frozenset(), self.facts)
-        return replace(self, final=None, later={}), last
+        """The nest without what it does last, and a nest for that."""
+        return replace(self, last=None), self.last and replace(self.last, axes=self.spatial, facts=self.facts)
 
     def _region(self) -> tuple[Place, list[tuple[Linear, Linear]]]:
         runs: list[tuple[Linear, Linear]] = []
@@ -265,7 +259,9 @@ class Nest:
             if (
                 not (outer.parallel or inner.parallel)
                 and inner.limit is None
-                and self.mentions.keys().isdisjoint((outer.var, inner.var))
+                and all(
+                    it.mentions.keys().isdisjoint((outer.var, inner.var)) for it in (self, self.last or self)
+                )
                 and all(place.step(outer) == place.step(inner) * inner.extent for place in self.places)
             ):
                 both = outer._replace(

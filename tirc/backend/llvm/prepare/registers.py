@@ -120,7 +120,11 @@ class _Registers:
         """Asks for what a streamed tile stores and reads last, so that it does not then wait for it."""
         nest = self._nest
         if nest.is_streamed and nest.initial is not None:
-            own = [it for it in (nest.place, *nest.later.values()) if all(map(it.stride, nest.spatial))]
+            own = [
+                it
+                for it in (nest.last.places if nest.last else (nest.place,))
+                if all(map(it.stride, nest.spatial))
+            ]
             vector = self._tile.vector.var
             for at, _, _ in results:
                 for place in own:

@@ -39,7 +39,7 @@ def is_window(nest: Nest) -> bool:
         return False
     streams = streamed(nest)
     slides = any(0 < abs(place.stride(it)) <= DENSE_STRIDE for place in streams for it in nest.reducing)
-    copies = max(1, sum(node is nest.own for node in subexprs(nest.final))) if nest.final else 1
+    copies = max(1, sum(node is nest.last.own for node in subexprs(nest.last.value))) if nest.last else 1
     if not streams or copies * points * size(nest.value) > _MAX_NODES:
         return False
     if nest.update is None and sum(node is nest.own for node in subexprs(nest.value)) > 1:
@@ -63,7 +63,11 @@ def written_out(nest: Nest, options: Options) -> Nest:
         lazy |= {renamed[name] for name in nest.lazy}
         total = substitute(here.value, {**renamed, nest.own: total})
     reads = {name: place for place, name in names.items()}
-    if nest.final is not None:
-        total, reads = substitute(nest.final, {nest.own: total}), {**reads, **nest.later}
-    nest = nest.parted()[0]
+    nest, last = nest.parted()
+    if last is not None:
+        total, reads, lazy = (
+            substitute(last.value, {last.own: total}),
+            {**reads, **last.reads},
+            lazy | last.lazy,
+        )
     return replace(nest, axes=nest.spatial, value=total, reads=reads, lazy=frozenset(lazy), initial=None)
