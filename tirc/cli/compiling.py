@@ -218,7 +218,7 @@ def compiles(function: Callable[..., Any]) -> Callable[..., Any]:
         click.option(
             "--strict-float", is_flag=True, help="Never reorder a reduction or fuse its multiply-adds."
         ),
-        click.option("--target", metavar="CPU", help="Optimise for this CPU. Default: host; for text, avx2."),
+        click.option("--target", metavar="TARGET", help="A CPU, or cuda. Default: host; for text, avx2."),
         click.option("--emit-schedule", is_flag=True, help="Only print the steps taken, as a .sched file."),
         click.option("--diff", is_flag=True, help="Show what each pass changed."),
         click.option("--dump-dir", metavar="DIR", help="Write the program here after each pass."),

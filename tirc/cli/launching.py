@@ -48,6 +48,8 @@ class Ready(NamedTuple):
     kernel: Kernel
     arguments: Sequence[Any]
     was_cached: bool
+    #: What the compilation gave: `kernel` itself, or the model that it runs.
+    loaded: Kernel
 
     @property
     def is_graph(self) -> bool:
@@ -125,8 +127,8 @@ def prepare(job: Job, launch: Launch, file: str, externs: Externs, profiler: Pro
             kernel = job.compilation.load(prepared, machine, externs, constants, cached)
     job.finish()
     if isinstance(main, PrimFunc):
-        return Ready(module, entry, kernel, arguments, bool(image))
-    return Ready(module, entry, cast("Model", kernel).run, [arguments], bool(image))
+        return Ready(module, entry, kernel, arguments, bool(image), kernel)
+    return Ready(module, entry, cast("Model", kernel).run, [arguments], bool(image), kernel)
 
 
 @contextmanager

@@ -44,6 +44,10 @@ def build_files(
     from tirc.backend.library import entry, formats, header
     from tirc.backend.llvm import pool, unit
 
+    if compilation.context.device is not None:
+        from tirc.driver.gpu import build_ptx
+
+        return build_ptx(compilation, module, request, generating)
     options = compilation.options
     stem, suffix = os.path.splitext(request.output)
     if suffix not in SUFFIXES:

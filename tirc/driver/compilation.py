@@ -78,7 +78,11 @@ class Compilation:
         """
         stopped = self.options.stop_after is not None
         if self.context.device is not None:
-            return self._for_device(module)
+            if not machine.interpret:
+                from tirc.driver.gpu import present_device
+
+                self.context.device = present_device(self.options.target)
+            return self.lower_for_device(module)
         if self.options.opt > 1 and not machine.interpret:
             self.context.hardware = _hardware(self.options.target or "host")
         if machine.interpret:
@@ -164,7 +168,8 @@ class Compilation:
 
         return for_cuda(level, checked=not self.options.unchecked, device=self.context.device)
 
-    def _for_device(self, module: Module) -> Module:
+    def lower_for_device(self, module: Module) -> Module:
+        """The lowered GPU form, even of what a pass to stop after leaves."""
         lowered = self.lower(module)
         if self.options.stop_after is None:
             return lowered

@@ -41,3 +41,7 @@ def for_cuda(level: int = 1, *, checked: bool = True, device: Device | None = No
         FoldGrid(),
         CheckDevice(),
     ]
+
+
+def gpu_passes() -> dict[str, type[Pass]]:
+    return {step.name: type(step) for step in for_cuda(2)}

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Final, TypeVar
 
 from tirc.driver.files import explaining
+from tirc.driver.gpu_pipelines import gpu_passes
 from tirc.driver.graph_pipelines import PASSES, PIPELINES
 from tirc.driver.specs import options_of, parse_spec
 from tirc.errors import Source, TircError
@@ -32,7 +33,7 @@ class KnownPasses(Mapping[str, type[Pass]]):
     """By name: tirc's own, then those that `files` define, then those of installed packages."""
 
     def __init__(self, files: Iterable[str] = ()) -> None:
-        self._loaded = dict(PASSES)
+        self._loaded = {**PASSES, **gpu_passes()}
         for file in dict.fromkeys(files):
             for cls in _defined_in(file):
                 if cls.name in self._loaded or cls.name in PIPELINES:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from tirc.driver.compilation import Kernel
 
 _LEAST_SAMPLE = 1e-4  # seconds; quicker calls are timed in batches, so that the clock's cost is lost
 _LEAST_SAMPLES = 3
+_MAX_BATCH = 1 << 16  # a call that gives a GPU nothing to do takes none of its time
 
 
 class Timing(NamedTuple):
@@ -30,9 +31,14 @@ def measure(kernel: Kernel, arguments: Sequence[object], seconds: float) -> Timi
             kernel(*arguments)
         return (perf_counter() - start) / batch
 
+    return sampled(sample, seconds)
+
+
+def sampled(sample: Callable[[int], float], seconds: float, least: float = _LEAST_SAMPLE) -> Timing:
+    """`sample` makes a number of calls, and gives the seconds of each. A batch takes at `least` so long."""
     sample(1)
     batch = 1
-    while sample(batch) * batch < _LEAST_SAMPLE:
+    while sample(batch) * batch < least and batch < _MAX_BATCH:
         batch *= 2
     samples: list[float] = []
     deadline = perf_counter() + seconds

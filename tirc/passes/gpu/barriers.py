@@ -32,7 +32,7 @@ class _Ends(NamedTuple):
     waits: bool = False
 
 
-class _Next(NamedTuple):
+class Next(NamedTuple):
     """The second access is in a later iteration of `loop`: the very next one, if `is_adjacent`."""
 
     loop: For
@@ -40,10 +40,13 @@ class _Next(NamedTuple):
 
 
 class Barriers:
-    """Places them in the body of the innermost of `threads`, which are perfectly nested."""
+    """Places them in the body of the innermost of `threads`, which are perfectly nested.
 
-    def __init__(self, accesses: Accesses, threads: Sequence[For]) -> None:
-        self._accesses, self._threads = accesses, threads
+    With `within_threads`, two accesses of one thread are a hazard too.
+    """
+
+    def __init__(self, accesses: Accesses, threads: Sequence[For], *, within_threads: bool = False) -> None:
+        self._accesses, self._threads, self._within_threads = accesses, threads, within_threads
         self._own: dict[Stmt, list[Access]] = {}
         for group in shared_between_iterations(accesses, threads[-1]).values():
             for access in group if any(it.writes for it in group) else ():
@@ -55,7 +58,7 @@ class Barriers:
         return self._body(self._threads[-1].body, outside, [])[0]
 
     def _needs_one(
-        self, firsts: list[Access], seconds: list[Access], same: frozenset[Var], later: _Next | None = None
+        self, firsts: list[Access], seconds: list[Access], same: frozenset[Var], later: Next | None = None
     ) -> bool:
         """`same` are the variables that have one value for both."""
         return any(self._hazard(a, b, same, later) for a, b in clashes(firsts, seconds))
@@ -96,20 +99,20 @@ class Barriers:
                 body, tail = (*body, barrier()), []
             return replace(loop, body=body), _Ends(own + head, own + tail)
         body, (head, tail, waits) = self._body(loop.body, same | {loop.var}, own)
-        if self._needs_one(tail, head, same, _Next(loop, waits)):
+        if self._needs_one(tail, head, same, Next(loop, waits)):
             body, head, waits = (barrier(), *body), [], True
         facts = self._accesses.loop_sites[loop.var].facts
         runs = facts.nonnegative((facts.index(loop.stop) - facts.index(loop.start)) * loop.step - 1)
         return with_bodies(loop, [body]), _Ends(own + head, tail if runs else own + tail, waits and runs)
 
-    def _hazard(self, a: Access, b: Access, same: frozenset[Var], later: _Next | None) -> Dependence | None:
+    def _hazard(self, a: Access, b: Access, same: frozenset[Var], later: Next | None) -> Dependence | None:
         key = (*((it.place, it.facts.points, it.indices) for it in (a, b)), same, later)
         if key not in self._answers:
             is_tired = len(self._answers) > _MAX_QUESTIONS
             self._answers[key] = Dependence(a, b) if is_tired else self._ask(a, b, same, later)
         return self._answers[key]
 
-    def _ask(self, a: Access, b: Access, same: frozenset[Var], later: _Next | None) -> Dependence | None:
+    def _ask(self, a: Access, b: Access, same: frozenset[Var], later: Next | None) -> Dependence | None:
         if later is not None and later.loop.var not in a.facts.domains:
             return None  # `a` is in the loop's header, which was seen to with the first iteration
         agreed = agreement(*align((a, b)), same)
@@ -119,6 +122,7 @@ class Barriers:
 
         def related(first: Instance, second: Instance) -> str:
             apart = " or ".join(f"{first.name(it)} {sign} {second.name(it)}" for it in free for sign in "<>")
+            apart = "true" if self._within_threads else apart
             if later is None:
                 return apart
             var, step = later.loop.var, later.loop.step
@@ -126,7 +130,7 @@ class Barriers:
                 return f"({apart}) and {second.name(var)} - {first.name(var)} = {step}"
             return f"({apart}) and {precedes(first, second, [(var, step)], tie=False)}"
 
-        return find_dependence(a, b, same, related) if free else None
+        return find_dependence(a, b, same, related) if free or self._within_threads else None
 
 
 def _is_pinned(var: Var, a: Access, b: Access) -> bool:
@@ -144,7 +148,7 @@ class Races(Barriers):
         self._alike = alike
 
     def _needs_one(
-        self, firsts: list[Access], seconds: list[Access], same: frozenset[Var], later: _Next | None = None
+        self, firsts: list[Access], seconds: list[Access], same: frozenset[Var], later: Next | None = None
     ) -> bool:
         for a, b in clashes(firsts, seconds):
             is_excused = all(it.writes and self._alike(it.site.stmt) for it in (a, b))

@@ -1,0 +1,65 @@
+"""Which copies from global to shared memory may still be under way when their thread goes on.
+
+Under `with T.attr(0, "async_scope", 1)` a store means what it always does. It can be left to finish by
+the next barrier if nothing before that barrier writes its source or touches its target.
+"""
+
+from __future__ import annotations
+
+from typing import Final
+
+from tirc.analysis.access import WORLD, Access, Accesses, is_shared, is_thread
+from tirc.analysis.dependence import clashes
+from tirc.ir import Attr, Broadcast, Const, Expr, For, Load, Select, Stmt, Store, Var
+from tirc.ir.walk import statements
+from tirc.passes.gpu.barriers import Barriers, Next
+from tirc.passes.gpu.form import Kernel
+
+ASYNC: Final = "async_scope"
+
+
+def source_of(store: Store) -> tuple[Load, Expr | None] | None:
+    """What a copy reads, and the condition without which it writes zeros."""
+    value, condition = store.value, None
+    if isinstance(value, Select) and value.condition.dtype.lanes == 1 and _is_zero(value.otherwise):
+        value, condition = value.then, value.condition
+    return (value, condition) if isinstance(value, Load) and value.mask is store.mask is None else None
+
+
+def _is_zero(expr: Expr) -> bool:
+    value = expr.value if isinstance(expr, Broadcast) else expr
+    return value == Const(0.0 if value.dtype.is_float else 0, value.dtype)
+
+
+def unhurried(accesses: Accesses, kernel: Kernel) -> set[Stmt]:
+    """The stores that may. `accesses` are those of the outlined kernel."""
+    scopes = (it for it in statements(kernel.body) if isinstance(it, Attr) and it.key == ASYNC)
+    copies: set[Stmt] = set()
+    for store in (it for scope in scopes for it in statements(scope.body) if isinstance(it, Store)):
+        target = accesses.places[store.buffer].storage
+        if (source := source_of(store)) and is_shared(target) and target in accesses.declarations:
+            storage = accesses.places[source[0].buffer].storage
+            if storage is not WORLD and storage not in accesses.declarations:
+                copies.add(store)
+    if copies:
+        loops = [
+            it for site in accesses.loop_sites.values() if isinstance(it := site.stmt, For) and is_thread(it)
+        ]
+        _Awaited(accesses, loops, copies).placed()
+    return copies
+
+
+class _Awaited(Barriers):
+    """Takes from `copies` those that something meets before the next barrier, be it in the same thread."""
+
+    def __init__(self, accesses: Accesses, threads: list[For], copies: set[Stmt]) -> None:
+        super().__init__(accesses, threads, within_threads=True)
+        self._copies = copies
+
+    def _needs_one(
+        self, firsts: list[Access], seconds: list[Access], same: frozenset[Var], later: Next | None = None
+    ) -> bool:
+        for a, b in clashes((it for it in firsts if it.site.stmt in self._copies), seconds):
+            if a.site.stmt in self._copies and self._hazard(a, b, same, later):
+                self._copies.remove(a.site.stmt)
+        return False
