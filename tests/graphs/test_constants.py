@@ -154,6 +154,11 @@ def test_a_wrong_attribute_is_refused():
             tirc.lower(wrong)
 
 
+def test_a_weight_named_as_tvm_prints_it_gets_a_hint():
+    with pytest.raises(tirc.TircError, match="cannot start with a digit"):
+        tirc.parse(PACKED.replace("main(w:", "main(0_bias:"))
+
+
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -169,6 +174,8 @@ def test_the_command_line_pipes_folded_text_and_plans_without_it(files):
     assert (done.status, done.stderr) == (0, "")
     report = capture(["plan-memory", "model.tir", "--constants", "w.npz", "--report", "json"], "").stdout
     assert json.loads(report)["buffers"] == []
+    Path("long.tir").write_text(PACKED.replace("cls.smooth", "cls.resize"))
+    assert capture(["plan-memory", "long.tir", "--constants", "w.npz", "--capacity", "1"], "").status == 0
 
 
 @pytest.mark.parametrize(

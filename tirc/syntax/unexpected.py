@@ -66,6 +66,8 @@ def _hint(token: Node, previous: Node | None, expected: list[str]) -> str | None
         return "compare with `==`, and join comparisons with `or`"
     if token.text.isidentifier() and token.kind != "NAME" and "a name" in expected:
         return f"`{token.text}` is a keyword: choose another name"
+    if token.kind == "NUMBER" and "a name" in expected:
+        return "a name cannot start with a digit; for a model from TVM, rename such weights before the import"
     return None
 
 

@@ -101,7 +101,7 @@ def _read_only(leaf: object) -> object:
     """The caller's array as a kernel can read it, and none can write it."""
     if not isinstance(leaf, np.ndarray):
         return leaf
-    view = np.require(leaf, requirements="CAE").view()
+    view = np.require(np.asarray(leaf), requirements=["C", "A"]).view()
     view.flags.writeable = False
     return view
 

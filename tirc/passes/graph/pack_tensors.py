@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from tirc.analysis.graph.folding import FOLDED
 from tirc.analysis.graph.sizes import signature
 from tirc.ir import Block, Module
 from tirc.ir.graph import AllocStorage, Binding, Graph, Storage, Value, map_bindings
@@ -44,7 +45,8 @@ class PackTensors(GraphPass):
     def run_graph(self, graph: Graph, kernels: Kernels, context: Context) -> Graph:
         graph = unplaced(graph)
         layout = self._layout(kernels.module, graph, context)
-        if context.capacity:
+        runs_at_load = any(dict(it.attrs).get(FOLDED) == graph.name for it in kernels.module.graphs)
+        if context.capacity and not runs_at_load:
             require_fit(layout.plan(), context.capacity)
         storages: dict[str, Value] = {}
         placed: dict[Binding | None, Binding] = {}
