@@ -93,7 +93,9 @@ class Job:
     @contextmanager
     def timed(self, name: str) -> Iterator[None]:
         start = perf_counter()
-        yield
+        with progress.busy():
+            progress.stage(name.strip("()"))
+            yield
         self._timings.append((name, perf_counter() - start))
 
     def _observe(self, step: Step) -> None:
