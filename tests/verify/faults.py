@@ -175,6 +175,7 @@ class DropLastTerm(OfStatements):
                 *(it.value for block in blocks for it in block.axes if it.kind == "reduce")
             ):
                 return [replace(stmt, stop=Const(stmt.stop.value - 1, stmt.stop.dtype))]
+        return None
 
 
 class DropTail(OfStatements):
@@ -185,6 +186,7 @@ class DropTail(OfStatements):
     def change(self, stmt):
         if isinstance(stmt, For) and isinstance(stmt.stop, Var):
             return [replace(stmt, stop=binary("*", binary("//", stmt.stop, 4), 4))]
+        return None
 
 
 class AtLeastOnce(OfStatements):
@@ -195,6 +197,7 @@ class AtLeastOnce(OfStatements):
     def change(self, stmt):
         if isinstance(stmt, For) and isinstance(stmt.stop, Var):
             return [replace(stmt, stop=binary("max", stmt.stop, 1))]
+        return None
 
 
 class DropInit(OfStatements):
@@ -231,6 +234,7 @@ class HoistTemporary(OfStatements):
         if isinstance(stmt, For) and stmt.kind is LoopKind.PARALLEL:
             allocs = [it for it in stmt.body if isinstance(it, Alloc)]
             return [*allocs, replace(stmt, body=tuple(it for it in stmt.body if it not in allocs))]
+        return None
 
 
 class DropAsserts(OfStatements):

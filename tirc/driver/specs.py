@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import MISSING, fields
 from types import NoneType, UnionType
-from typing import Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, NamedTuple, Union, cast, get_args, get_origin, get_type_hints
 
 from tirc.driver.options import OptionError
 from tirc.errors import Source, Span, suggest
@@ -63,9 +63,11 @@ class Option(NamedTuple):
 
 
 def options_of(cls: type[Pass]) -> list[Option]:
+    if not hasattr(cls, "__dataclass_fields__"):
+        return []
     hints = get_type_hints(cls)
     options = []
-    for field in fields(cls) if is_dataclass(cls) else ():
+    for field in fields(cast(Any, cls)):
         hint, repeats = hints[field.name], False
         while get_origin(hint) in (tuple, Union, UnionType):
             repeats |= get_origin(hint) is tuple

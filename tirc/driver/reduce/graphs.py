@@ -19,7 +19,6 @@ from tirc.ir.graph import (
     atoms,
     bindings,
     in_order,
-    leaves,
     map_bindings,
 )
 
@@ -83,7 +82,8 @@ def _cut(graph: Graph, chosen: set[Binding]) -> Graph:
         return graph
     kept = tuple(it for it in in_order(graph.body) if it not in chosen)
     used, was_used = _used(kept), _used(graph.body)
-    results = [it for it in leaves(graph.result) if not set(atoms(it)) & set(gone)]
+    returned = graph.result if isinstance(graph.result, tuple) else (graph.result,)
+    results = [it for it in returned if not set(atoms(it)) & set(gone)]
     results += [it.value for it in kept if it.value in was_used - used and it.value not in results]
     body: list[Binding | Dataflow] = []
     for step in graph.body:

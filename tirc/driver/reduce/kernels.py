@@ -277,6 +277,8 @@ class _Renumberer(Rewriter):
 def extents(module: Module, shrink: Shrink) -> Edits[int, Module]:
     """An extent shrinks wherever it stands, so the loops, shapes and calls that share it still agree."""
     stops = {int_value(it.stop) or 0 for it in _all_statements(module) if isinstance(it, For)}
+    blocks = [it for it in _all_statements(module) if isinstance(it, Block)]
+    stops |= {int_value(axis.stop) or 0 for block in blocks for axis in block.axes}
     sites = sorted((it for it in stops if 0 < shrink(it) < it), reverse=True)
 
     def apply(chosen: Sequence[int]) -> Module:

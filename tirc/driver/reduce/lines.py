@@ -14,7 +14,7 @@ _Span = tuple[int, int]
 
 def _replacing(text: str, spans: Sequence[_Span], new: str = "") -> Edits[_Span, str]:
     def apply(chosen: Sequence[_Span]) -> str:
-        parts, done = [], 0
+        parts, done = list[str](), 0
         for start, end in sorted(chosen):
             parts += text[done:start], new
             done = end

@@ -41,7 +41,7 @@ def writer(
     base, number, weight = 2 if dtype.kind == "b" else 100, 0, 1
     while weight <= len(stores):
         outcome = run(_tagged(module, {it: at // weight % base for at, it in enumerate(stores, 1)}), trial)
-        if outcome.error or (digit := float(outcome.arrays[key][element.index])) not in range(base):
+        if outcome.error or (digit := float(outcome.arrays[key][element.place])) not in range(base):
             return True
         number, weight = number + int(digit) * weight, weight * base
     return stores[number - 1] if 0 < number <= len(stores) else number > 0 or not stores

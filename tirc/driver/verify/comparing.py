@@ -9,9 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from math import prod
 from typing import Final
-
-import numpy as np
 
 from tirc.analysis.effects import called_by
 from tirc.backend.shim import Externs
@@ -20,9 +19,8 @@ from tirc.driver.verify.judging import Case
 from tirc.driver.verify.running import CannotRun, Compiled, Engine, Outcome, Written
 from tirc.driver.verify.shake import Licences, Shake, shaken
 from tirc.driver.verify.tolerance import Unsettled
-from tirc.driver.verify.trials import Settings, Trial, Trials, signature_of
+from tirc.driver.verify.trials import Plan, Settings, Trial, Trials, signature_of
 from tirc.driver.verify.verdicts import Sides, Verdict, joined
-from tirc.driver.verify.work import work
 from tirc.errors import Diagnostic, Span, TircError, note
 from tirc.ir import Assert, Buffer, Module, PrimFunc, Var
 from tirc.ir.build import int_value
@@ -31,7 +29,7 @@ from tirc.ir.walk import statements
 from tirc.passes.base import Pass
 
 # Budgets, in stores. They are counts and not seconds, so that a verdict does not depend on the clock.
-_INTERPRETED: Final = 30_000  # in all the trials together; the rest run as native code
+_INTERPRETED: Final = 4_000  # in one run; past that, compiling is quicker
 _FIRST_INTERPRETED: Final = 300_000  # in the first, since only the interpreter owes nothing to -O0's passes
 _ALL_TRIALS: Final = 200_000_000
 _HEAVY: Final = 20_000_000  # in one run
@@ -103,7 +101,7 @@ def misfit(first: PrimFunc, second: PrimFunc) -> Diagnostic | None:
             return note(f"the parameter {a.name} has another type", b.span)
         if isinstance(a, Buffer) and isinstance(b, Buffer):
             shapes = [[int_value(extent) for extent in it.shape] for it in (a, b)]
-            counts = [None if None in it else int(np.prod(it, dtype=object)) for it in shapes]
+            counts = [None if None in it else prod(extent or 0 for extent in it) for it in shapes]
             is_flat = len(a.shape) != len(b.shape) and 1 in map(len, shapes) and counts[0] == counts[1]
             if shapes[0] != shapes[1] and not is_flat:
                 return note(f"the parameter {a.name} has another shape", b.span)
@@ -120,7 +118,7 @@ class Experiment:
         with deep:
             self._source = Trials(reachable(reference.module, entry), entry, settings)
             self._source.check()
-        self._first_budget = _FIRST_INTERPRETED
+        self._first_budget = 0
         self._trials: list[Trial] | None = None
         self._outcomes: dict[tuple[Trial, Engine], Outcome] = {}
         self._latest: tuple[Written, dict[tuple[Trial, Engine], Outcome]] | None = None
@@ -135,56 +133,48 @@ class Experiment:
     @deep
     def compare(self, other: Written, entry: str, sides: Sides, *, may_lower: bool = True) -> Verdict:
         """Without `may_lower`, `other` is not the work of a pass that native code needs too."""
-        self._first_budget = _FIRST_INTERPRETED if may_lower else _INTERPRETED
-        if reason := misfit(
-            signature_of(self.reference.module, self.entry), signature_of(other.module, entry)
-        ):
+        own = signature_of(self.reference.module, self.entry)
+        if reason := misfit(own, signature_of(other.module, entry)):
             raise TircError("the two programs take different arguments", notes=[reason])
-        self._latest = other, {}
+        self._first_budget = _FIRST_INTERPRETED // self._share if may_lower else 0
         try:
             verdict = joined(self._verdicts(other, entry, sides))
         except CannotRun as error:
             return Verdict(obstacles=(error.diagnostic,))
-        if verdict.compared or verdict.difference:
-            return verdict
+        return verdict if verdict.compared else Verdict(obstacles=(self._why_untried(),))
+
+    def _why_untried(self) -> Diagnostic:
         failure = next((it.error for it in self._outcomes.values() if it.error), None)
-        message = (
-            f"{self.entry} fails on every input that was tried"
-            if failure
-            else f"{self.entry} takes too much memory"
-        )
+        why = "takes too much memory" if not self._outcomes else "gives nothing that the float rules settle"
+        message = f"{self.entry} {'fails on every input that was tried' if failure else why}"
         notes = (note(failure.message, failure.span),) if failure else ()
         hint = "give it arguments with --inputs, or sizes with --size"
-        return Verdict(obstacles=(Diagnostic("error", message, self._span, notes, hint),))
+        return Diagnostic("error", message, self._span, notes, hint)
 
     @property
     def _span(self) -> Span | None:
         return self.reference.module.by_name[self.entry].span
 
+    def _work(self, trial: Trial) -> int:
+        return self.reference.work(self.entry, trial)
+
     def _verdicts(self, other: Written, entry: str, sides: Sides) -> Iterator[Verdict]:
-        spent = 0
+        outcomes: dict[tuple[Trial, Engine], Outcome] = {}
+        self._latest = other, outcomes
         for trial in self._kept():
-            cost = max(
-                work(self.reference.module, self.entry, trial.sizes), work(other.module, entry, trial.sizes)
-            )
-            engine = self._engine(trial, spent, cost)
-            spent += cost
+            cost = max(self._work(trial), other.work(entry, trial))
+            engine = self._engine(trial, cost, is_first=not outcomes)
             expected = self._expected(trial, engine)
             if expected.error and not self._is_assertion(expected.error):
                 continue
-            assert self._latest is not None
-            actual = self._latest[1][trial, engine] = other.run(
-                entry, trial, engine, self._externs, lenient=True
-            )
-            run = partial(self._run, engine=engine)
-            shake = partial(self._shake, trial=trial, engine=engine)
+            outcomes[trial, engine] = actual = other.run(entry, trial, engine, self._externs, lenient=True)
+            run, shake = partial(self._run, engine=engine), partial(self._shake, trial=trial, engine=engine)
+            case = Case(trial, self.reference, self.entry, other, entry, sides, run, shake)
             with suppress(Unsettled):
-                yield Case(trial, self.reference, self.entry, other, entry, sides, run, shake).verdict(
-                    expected, actual, cost > _HEAVY
-                )
+                yield case.verdict(expected, actual, cost > _HEAVY)
 
-    def _engine(self, trial: Trial, spent: int, cost: int) -> Engine:
-        is_cheap = (spent + cost) * self._share <= (_INTERPRETED if spent else self._first_budget)
+    def _engine(self, trial: Trial, cost: int, *, is_first: bool) -> Engine:
+        is_cheap = cost <= max(_INTERPRETED, self._first_budget * is_first)
         is_fit = is_cheap and not self._expected(trial, Engine.INTERPRETER).is_endless
         return Engine.INTERPRETER if is_fit else Engine.NATIVE
 
@@ -199,34 +189,28 @@ class Experiment:
         if self._trials is not None:
             yield from self._trials
             return
-        source, typical = self._source, max(self._source.typical_work, 1)
-        if typical > _TOO_HEAVY:
-            raise CannotRun(
-                f"{self.entry} would run for too long", self._span, hint="try it at smaller sizes"
-            )
-        plans = source.plans(self._settings.trials)
-        if self._settings.trials is None:
-            plans = plans[
-                : max(
-                    _ALL_TRIALS // self._share // typical,
-                    1 if source.is_graph else 2 if self._share > 1 else 3,
-                )
-            ]
         trials: list[Trial] = []
-        spent, has_refused = 0, False
-        for number, plan in enumerate(plans):
-            for trial in source.attempts(number, plan):
-                cost = work(self.reference.module, self.entry, trial.sizes)
-                engine = self._engine(trial, spent, cost)
+        has_refused = False
+        for number, plan in enumerate(self._plans()):
+            for trial in self._source.attempts(number, plan):
+                engine = self._engine(trial, self._work(trial), is_first=not number)
                 error = self._expected(trial, engine).error
                 if error is None or (not has_refused and self._is_assertion(error)):
                     trials.append(trial)
                     has_refused |= error is not None
                     yield trial
                 if error is None:
-                    spent += cost
                     break
         self._trials = trials
+
+    def _plans(self) -> list[Plan]:
+        source, typical = self._source, max(self._source.typical_work, 1)
+        if typical > _TOO_HEAVY:
+            hint = "try it at smaller sizes"
+            raise CannotRun(f"{self.entry} would run for too long", self._span, hint=hint)
+        fewest = 1 if source.is_graph else 3
+        most = self._settings.trials or max(_ALL_TRIALS // self._share // typical, fewest)
+        return source.plans(self._settings.trials)[:most]
 
     def _is_assertion(self, error: Diagnostic) -> bool:
         """Whether it is one of the reference's own, and not a check that lowering added."""
@@ -241,13 +225,13 @@ class Experiment:
         licences = Licences(not is_strict, self._settings.scheduled, 1 << trial.longest.bit_length())
         if (shake, licences) not in self._shaken:
             module = shaken(reachable(self.reference.module, self.entry), shake, licences)
-            self._shaken[shake, licences] = module and Written(module)
+            self._shaken[shake, licences] = None if module is None else Written(module)
         if (program := self._shaken[shake, licences]) is None:
             return None
         try:
             return self._run(program, self.entry, trial, engine)
         except CannotRun:  # an index that calls a helper cannot be checked in native code
-            if work(self.reference.module, self.entry, trial.sizes) > _FIRST_INTERPRETED:
+            if self._work(trial) > _FIRST_INTERPRETED:
                 raise Unsettled from None
             return self._run(program, self.entry, trial, Engine.INTERPRETER)
 

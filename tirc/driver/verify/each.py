@@ -7,10 +7,11 @@ quicker, and a fault cannot fade in the layers after it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tirc import syntax
 from tirc.analysis.effects import called_by
+from tirc.backend.shim import Externs
 from tirc.driver.compilation import Compilation, reachable
 from tirc.driver.manager import Step
 from tirc.driver.options import Options
@@ -20,8 +21,9 @@ from tirc.driver.verify.running import Written
 from tirc.driver.verify.trials import Settings, signature_of
 from tirc.driver.verify.verdicts import Difference, Sides, Verdict, joined
 from tirc.errors import Diagnostic, Source, TircError, note
-from tirc.ir import Module
+from tirc.ir import Call, Callee, Module
 from tirc.ir.equal import equal
+from tirc.ir.walk import expressions
 
 
 class ResultsDiffer(TircError):
@@ -41,8 +43,12 @@ class EachStep:
         #: The functions whose last form could not run. They are compared with the form before that.
         self._behind: set[str] = set()
         self._said: set[str] = set()
+        self._has_begun = False
 
     def __call__(self, step: Step) -> None:
+        if not self._has_begun:
+            self._has_begun = True
+            self._remark(step, _missing_kernels(step.before, self._settings))
         if step.after is step.before:
             return
         culprit = "this step" if step.span else f"the pass {step.name}"
@@ -62,10 +68,13 @@ class EachStep:
         if verdict.difference:
             diagnostic, inputs = verdict.difference
             raise ResultsDiffer(Difference(diagnostic._replace(span=step.span or diagnostic.span), inputs))
-        for _, message, span, notes, hint in verdict.obstacles:
+        self._remark(step, verdict.obstacles)
+
+    def _remark(self, step: Step, obstacles: Iterable[Diagnostic]) -> None:
+        for _, message, span, notes, hint in obstacles:
             if message not in self._said:
                 self._said.add(message)
-                what = f"after {step.name}, only the form of the program and its text are checked"
+                what = f"at {step.name}, only the form of the program and its text are checked"
                 self._say(Diagnostic("remark", f"{what}: {message}", span, notes, hint))
 
     def _verdicts(
@@ -95,6 +104,17 @@ class EachStep:
         elif name not in self._behind and not _is_same(old.reference.module, module, name):
             old.rebase(Written(module))
         return self._experiments[name]
+
+
+def _missing_kernels(module: Module, settings: Settings) -> Iterator[Diagnostic]:
+    """They are worth a remark even if no step changes anything."""
+    externs = settings.externs or Externs()
+    try:
+        for call in expressions([stmt for func in module.functions for stmt in func.body]):
+            if isinstance(call, Call) and call.callee in (Callee.EXTERN, Callee.PURE_EXTERN):
+                externs.bind(call)
+    except TircError as error:
+        yield error.diagnostic
 
 
 def _misfit(a: Module, b: Module, name: str) -> Diagnostic | None:

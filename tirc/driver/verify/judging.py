@@ -86,14 +86,14 @@ class Case(NamedTuple):
 
     def _describe(self, element: Element, expected: Array, actual: Array) -> Iterator[Diagnostic]:
         (first, second, _), array = self.sides, self._name(element.key)
-        name = f"{array}{list(element.index) or ''}"
+        name = f"{array}{list(element.place) or ''}"
         yield note(
-            f"{name} is {expected[element.index]!s} in {first}, but {actual[element.index]!s} in {second}"
+            f"{name} is {expected[element.place]!s} in {first}, but {actual[element.place]!s} in {second}"
         )
         limit = (
             f"this one may differ by {element.allowed:.2g}" if element.allowed else "this one must be exact"
         )
-        yield note(f"elements of {array} that differ: {element.count} of {expected.size}; {limit}")
+        yield note(f"elements of {array} that differ: {element.differing} of {expected.size}; {limit}")
         if element.key != RETURNED:
             for side, program, entry in (
                 (first, self.reference, self.entry),

@@ -1,9 +1,10 @@
-"""Running one side of a comparison on a trial. Native code runs in a child process, so it may crash."""
+"""Running one side of a comparison on a trial. Native code that may crash runs in a child process."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import Enum
+from functools import cached_property
 from typing import TYPE_CHECKING, Final, NamedTuple, cast
 
 import numpy as np
@@ -16,8 +17,10 @@ from tirc.driver.manager import Observer
 from tirc.driver.options import Machine, Options, available_cores
 from tirc.driver.verify.instrument import ENDLESS, in_order, poisoned, with_fuel
 from tirc.driver.verify.trials import Trial, signature_of
+from tirc.driver.verify.work import work
 from tirc.errors import Diagnostic, TircError
-from tirc.ir import Buffer, Module, PrimFunc
+from tirc.ir import Buffer, Module, PrimFunc, While
+from tirc.ir.walk import statements
 from tirc.passes.base import Pass
 
 if TYPE_CHECKING:
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 RETURNED: Final = "the result"
 #: The second program may take this many times the rounds that the first may, in one `while` loop.
 _LEEWAY: Final = 16
+_BRIEF: Final = 100_000_000  # stores
 
 
 class Engine(Enum):
@@ -57,15 +61,16 @@ class Written:
     def __init__(self, module: Module) -> None:
         self.module = module
         self._kernels: dict[tuple[str, Engine, bool], Kernel] = {}
+        self._work: dict[object, int] = {}
 
     def run(self, entry: str, trial: Trial, engine: Engine, externs: Externs, *, lenient: bool) -> Outcome:
         """`lenient` gives its `while` loops more rounds."""
-        key = entry, engine, lenient
+        key = entry, engine, lenient and self._has_while
         if key not in self._kernels:
             self._kernels[key] = self._load(entry, engine, externs, engine.value * _LEEWAY**lenient)
         kernel, func = self._kernels[key], signature_of(self.module, entry)
         is_graph = not isinstance(self.module.by_name[entry], PrimFunc)
-        originals = {
+        originals: dict[int | str, Array] = {
             at: np.asarray(it) for at, it in enumerate(trial.values) if isinstance(func.params[at], Buffer)
         }
 
@@ -78,21 +83,31 @@ class Written:
                 }
             elif (returned := kernel(*args)) is not None and func.returns.kind != "handle":
                 results[RETURNED] = np.asarray(returned)
-            for at, old in originals.items():
-                if (new := np.asarray(args[at]).reshape(old.shape)).tobytes() != old.tobytes():
-                    results[at] = new
+            for at, arg in enumerate(args):
+                if at in originals and np.asarray(arg).tobytes() != originals[at].tobytes():
+                    results[at] = np.asarray(arg).reshape(originals[at].shape)
             return results
 
         try:
-            is_native = engine is Engine.NATIVE
-            return Outcome(
-                {
-                    **originals,
-                    **(run_isolated(changes, Counters()) if is_native else externs.isolated(changes)),
-                }
-            )
+            is_apart = engine is Engine.NATIVE and not self._is_harmless(entry, trial)
+            changed = run_isolated(changes, Counters()) if is_apart else externs.isolated(changes)
+            return Outcome(originals | changed)
         except TircError as error:
             return Outcome({}, error.diagnostic)
+
+    @cached_property
+    def _has_while(self) -> bool:
+        return any(isinstance(it, While) for func in self.module.functions for it in statements(func.body))
+
+    def work(self, entry: str, trial: Trial) -> int:
+        key = entry, tuple(trial.sizes.items())
+        if key not in self._work:
+            self._work[key] = work(self.module, entry, trial.sizes)
+        return self._work[key]
+
+    def _is_harmless(self, entry: str, trial: Trial) -> bool:
+        """Whether its native code has every access checked, and ends before Ctrl-C would be missed."""
+        return self.work(entry, trial) <= _BRIEF and all(func.is_confined for func in self.module.functions)
 
     def _load(self, entry: str, engine: Engine, externs: Externs, rounds: int) -> Kernel:
         compilation = Compilation(Options(entry, opt=0, strict_float=True))
@@ -130,6 +145,9 @@ class Compiled(Written):
 
     def run(self, entry: str, trial: Trial, engine: Engine, externs: Externs, *, lenient: bool) -> Outcome:
         return super().run(entry, trial, Engine.NATIVE, externs, lenient=lenient)
+
+    def _is_harmless(self, entry: str, trial: Trial) -> bool:
+        return False
 
     def _load(self, entry: str, engine: Engine, externs: Externs, rounds: int) -> Kernel:
         module = with_fuel(poisoned(reachable(self.module, entry)), rounds)

@@ -271,11 +271,9 @@ class _Helper:
     def multiply(self, total: Expr, factor: Expr, step: Expr) -> Expr:
         """Another order may leave the range of the type where this one only comes halfway."""
         new, edge = self._let(binary("*", total, factor)), math.sqrt(greatest(self._held))
-        far = [
-            all_of([self._finite(it), self._op("!=", it, 0), self._op(op, self._size(it), limit)])
-            for it in (total, new, factor)
-            for op, limit in ((">", edge), ("<", 1 / edge))
-        ]
+        sizes = [self._size(it) for it in (total, new, factor)]
+        far = [all_of([self._op(">", it, edge), self._finite(it)]) for it in sizes]
+        far += [all_of([self._op("<", it, 1 / edge), self._op(">", it, 0)]) for it in sizes]
         unchanged = self._op("==", self._size(factor), 1), self._op("==", new, 0)
         is_exact = any_of([*unchanged, Not(self._finite(new))])
         return self._choose(new, self._noise(self._size(new), step), is_exact, any_of(far))

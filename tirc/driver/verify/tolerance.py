@@ -28,9 +28,9 @@ class Element(NamedTuple):
     """The first element that differs by more than it may."""
 
     key: Key
-    index: tuple[int, ...]
+    place: tuple[int, ...]
     #: How many of its array do.
-    count: int
+    differing: int
     allowed: float
 
 

@@ -120,7 +120,9 @@ class Trial:
     @property
     def longest(self) -> int:
         """The greatest dimension or size."""
-        return max([*self.sizes.values(), *(n for it in self.values for n in np.shape(it))], default=1)
+        return max(
+            [*self.sizes.values(), *(n for it in self.values for n in np.asarray(it).shape)], default=1
+        )
 
     def arguments(self, module: Module, func: PrimFunc) -> list[Argument]:
         """Fresh copies for `func`, which may have other names for its parameters, or take them flat."""
