@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Final, NamedTuple
 
 from tirc.ir import DType
@@ -10,6 +11,9 @@ from tirc.ir import DType
 CONFLICT_LINES: Final = 32
 #: Up to this stride, whole vectors are loaded and then thinned out.
 DENSE_STRIDE: Final = 4
+#: The back end writes out a window of this many points at most, and computes this many of its rows together.
+WINDOW_POINTS: Final = 128
+STENCIL_ROWS: Final = 6
 
 
 class Hardware(NamedTuple):
@@ -39,3 +43,14 @@ def even_tiles(extent: int, most: int) -> list[tuple[int, int]]:
     count = -(-extent // most)
     small, larger = divmod(extent, count)
     return [kind for kind in ((larger, small + 1), (count - larger, small)) if kind[0]]
+
+
+def products_per_lane(features: Collection[str], vector_bytes: int, a: DType, b: DType) -> int:
+    """How many products of these narrow integers one instruction adds to a 32-bit lane, if any does."""
+    names = {a.scalar.name, b.scalar.name}
+    if "dotprod" in features and names <= {"int8", "uint8"}:
+        return 4
+    if ("sse2" if vector_bytes == 16 else "avx2") not in features or not names <= {"int8", "uint8", "int16"}:
+        return 0
+    vnni = "avx512vnni" if vector_bytes == 64 else "avxvnni"
+    return 4 if names == {"int8", "uint8"} and vnni in features else 2

@@ -23,19 +23,6 @@ _SIGN_BITS: Final = -0x7F7F7F80  # 0x80 in each byte
 _LEAST_LANES: Final = 4
 
 
-def products_per_lane(target: Target, a: DType, b: DType) -> int:
-    """0 if the target has no such instruction for these types."""
-    names = {a.scalar.name, b.scalar.name}
-    if "dotprod" in target.features and names <= {"int8", "uint8"}:
-        return 4
-    if not target.is_x86 or not names <= {"int8", "uint8", "int16"}:
-        return 0
-    if target.vector_bits == 256 and "avx2" not in target.features:
-        return 0
-    vnni = "avx512vnni" if target.vector_bits == 512 else "avxvnni"
-    return 4 if names == {"int8", "uint8"} and vnni in target.features else 2
-
-
 def dot(target: Target, total: Value, a: Value, b: Value, a_type: DType, b_type: DType) -> Value:
     fn, lanes = total.fn, total.type.lanes
     signed = a_type.kind == "int", b_type.kind == "int"

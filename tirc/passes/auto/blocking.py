@@ -15,7 +15,7 @@ from typing import Final, NamedTuple, TypeAlias
 
 from tirc.passes.auto.contractions import Contraction, Side
 from tirc.passes.auto.stages import Loop, Use, guess
-from tirc.passes.hardware import DENSE_STRIDE, Hardware
+from tirc.passes.hardware import DENSE_STRIDE, Hardware, products_per_lane
 
 #: How many iterations of each loop one task, or one pass of it, has.
 Block: TypeAlias = Mapping[Loop, int]
@@ -119,11 +119,9 @@ class _Model:
         self._lanes = hardware.lanes(result)
         self._rate = 2 * self._lanes  # multiply-adds in a cycle
         self._bytes = max(result.bytes, 4)  # of an element of a panel
-        if result.is_int and all(side.operand.buffer.dtype.bits <= 16 for side in found.sides):
-            kinds = {side.operand.buffer.dtype.name for side in found.sides}
-            has_bytes = kinds == {"int8", "uint8"} and any("vnni" in it for it in hardware.features)
-            self._bytes = 1 if has_bytes else 2
-            self._rate *= 4 // self._bytes
+        a, b = (side.operand.buffer.dtype for side in found.sides)
+        if result.is_int and (count := products_per_lane(hardware.features, hardware.vector_bytes, a, b)):
+            self._bytes, self._rate = 4 // count, self._rate * count
         self._stride = abs(across.operand.stride(across.loops[-1]) or 0)
         depth = prod(loop.size for loop in found.stage.reducing)
         is_sliding = reach(across.operand, self._whole) < across.size * depth

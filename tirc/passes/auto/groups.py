@@ -15,7 +15,7 @@ from tirc.arith.linear import Atom
 from tirc.ir import Buffer
 from tirc.passes.auto.graph import Graph
 from tirc.passes.auto.stages import Loop, Stage, Use
-from tirc.passes.hardware import Hardware
+from tirc.passes.hardware import STENCIL_ROWS, Hardware
 
 #: A group keeps at least this many independent slices.
 FEWEST_TASKS: Final = 4
@@ -30,9 +30,7 @@ _RUN_LINES: Final = 64
 _SHORT_RUN: Final = 8
 #: Rows of a reduction in one tile, so that the waits at their ends overlap.
 _ROWS: Final = 4
-#: The back end computes rows of a stencil together, at most this many.
-_STENCIL_ROWS: Final = 6
-#: So many of those make a strip, in which the image's edge is a small part.
+#: A strip has this many times the rows that run together, so that the image's edge is a small part of it.
 _PER_STRIP: Final = 4
 
 
@@ -162,7 +160,7 @@ def tile_of(group: Group, hardware: Hardware) -> dict[Loop, int]:
         is_sure = all(it.extent is not None for it in tile)  # a symbolic loop may turn out short
         if tasks >= _ENOUGH_TASKS and (held <= roomy if is_costly else held <= snug and is_sure):
             break
-        least = max(1, _PER_HALO * halo, long_run // run, _STENCIL_ROWS * _PER_STRIP * slides)
+        least = max(1, _PER_HALO * halo, long_run // run, STENCIL_ROWS * _PER_STRIP * slides)
         if slides and loop.extent is None and not halo:
             least *= _PER_STRIP  # small planes stay whole
         if group.producers and at == len(loops) - 1 and held * _ROWS // loop.size <= roomy:
@@ -171,9 +169,7 @@ def tile_of(group: Group, hardware: Hardware) -> dict[Loop, int]:
         if loop.size * others < least * FEWEST_TASKS:
             least = max(1, 2 * halo, long_run // _SHORT_RUN // run, -(-loop.size * others // FEWEST_TASKS))
         size = max(least, min(loop.size * snug // held, loop.size * tasks // _ENOUGH_TASKS))
-        size = _fitting(
-            loop, size, _STENCIL_ROWS if slides and size >= _STENCIL_ROWS else hardware.line // run
-        )
+        size = _fitting(loop, size, STENCIL_ROWS if slides and size >= STENCIL_ROWS else hardware.line // run)
         if size < loop.size or loop.extent is None:
             tile[loop] = size
             tasks *= -(-loop.size // size)

@@ -33,7 +33,7 @@ from tirc.ir import (
 )
 from tirc.ir.expr import DIVISIONS
 from tirc.ir.walk import buffers_used, has_effects, statements, subexprs
-from tirc.passes.hardware import DENSE_STRIDE
+from tirc.passes.hardware import DENSE_STRIDE, WINDOW_POINTS
 from tirc.schedule.state import BlockRef, LoopRef
 
 #: What a symbolic size is taken to be.
@@ -41,8 +41,7 @@ TYPICAL_SIZE: Final = 512
 #: In simple operations.
 _MATH_COST: Final = 16
 _DIVISION_COST: Final = 6
-#: The most points of a window, and of a reduction so short that it counts as one without sliding.
-_MAX_WINDOW: Final = 128
+#: A reduction this short counts as a window without sliding.
 _SHORT: Final = 8
 
 
@@ -171,7 +170,7 @@ class Stage:
     def is_window(self) -> bool:
         """Whether each result folds a few neighbours, as in pooling or a depthwise convolution."""
         points, read = prod(loop.size for loop in self.reducing), self.main_read
-        if read is None or not self.spatial or not 1 < points <= _MAX_WINDOW:
+        if read is None or not self.spatial or not 1 < points <= WINDOW_POINTS:
             return False
         slides = any(
             any(0 < abs(index.terms.get(it.var, 0)) <= DENSE_STRIDE for it in self.spatial)

@@ -22,6 +22,7 @@ from tirc.passes.fusion.inlining import merge_formulas, write_in_place
 from tirc.passes.fusion.layouts import Lanes, Layouts
 from tirc.passes.fusion.planning import Planner
 from tirc.passes.fusion.tasks import tasks
+from tirc.passes.fusion.weights import Weights
 from tirc.passes.graph.base import with_attr
 from tirc.passes.hardware import Hardware
 
@@ -57,10 +58,11 @@ class Writer:
         layouts.choose()
         write_in_place(self._net, lambda piece: layouts.lanes(piece) is not None)
         self._chains = Planner(self._net, layouts).chains()
+        weights = Weights(self._net, layouts.hardware)
         for chain in self._chains.values():
             for piece in chain.pieces:
                 lanes = layouts.lanes(piece)
-                self._final[piece] = layouts.packed(piece, lanes) if lanes else (piece, None)
+                self._final[piece] = weights.packed(piece, lanes) if lanes else (piece, None)
 
     def kernel(self, tensor: Buffer) -> Fused:
         formulas, body, pieces = self._net.formulas, list[Body](), list[Piece]()

@@ -1,26 +1,19 @@
-"""The order of each tensor's dimensions, and of each constant's elements.
+"""The order of each tensor's dimensions, and the loop that gives each fold its lanes.
 
 A fold of constant weights takes its lanes from the loop that moves only the weights, such as a
 convolution's output channels. That dimension goes last in its result, and stays last in what is computed
 from it. So a network converts only at its edges, where a pinned tensor or an input keeps its layout.
-Weights are copied into *panels*: for a few registers of lanes, one row for each step of the fold.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cache
-from math import prod
 from typing import Final, NamedTuple
 
-from tirc.arith import Linear, to_condition
-from tirc.arith.linear import Test
-from tirc.ir import INT64, Buffer, Load, Select
-from tirc.ir.build import cast, integer
-from tirc.ir.rewrite import substitute
-from tirc.ir.walk import subexprs
-from tirc.passes.auto.stages import Loop, Use
-from tirc.passes.fusion.formulas import Network, Piece, index_of
+from tirc.arith import Linear
+from tirc.ir import Buffer
+from tirc.passes.auto.stages import Loop
+from tirc.passes.fusion.formulas import Network, Piece
 from tirc.passes.hardware import Hardware, even_tiles
 
 #: Two units that take four cycles for each operation need this many accumulators.
@@ -28,11 +21,6 @@ _IN_FLIGHT: Final = 8
 _MOST_ROWS: Final = 16
 #: What a last panel that is narrower costs, in its code and in the balance of the tasks.
 _RAGGED: Final = 1.06
-#: A copy of a constant has at most this many times its elements.
-_MAX_GROWTH: Final = 2
-#: A panel of more than the first part of the second cache is cut into blocks of at most the second.
-_DEEP: Final = 4
-_BLOCK: Final = 8
 
 
 class Lanes(NamedTuple):
@@ -82,7 +70,6 @@ class Layouts:
         self._net, self.hardware = net, hardware
         #: The tensors whose last dimension was chosen for the lanes.
         self._turned: set[Buffer] = set()
-        self._copies: dict[object, Buffer] = {}
 
     def lanes(self, piece: Piece) -> Lanes | None:
         """Those of a fold that is tiled here. Any other is left to the automatic scheduler."""
@@ -175,88 +162,3 @@ class Layouts:
                 if folded[piece.place[-1]]:
                     return sorted(piece.place, key=folded.__getitem__)
         return list(piece.place)
-
-    def packed(self, piece: Piece, lanes: Lanes) -> tuple[Piece, Lanes]:
-        """With its fold in the order of memory, and reading copies of constants in that order."""
-        assert piece.fold
-        constants = self._net.constants
-        if piece.fold.may_reorder:
-            main = max((it for it in piece.operands if it.buffer not in constants), key=lambda it: it.bytes)
-            order = sorted(piece.reducing, key=lambda loop: -abs(main.stride(loop) or 0))
-            piece = replace(
-                piece, fold=piece.fold._replace(extents={it.var: piece.fold.extents[it.var] for it in order})
-            )
-        guarded = {
-            it
-            for node in subexprs(*piece.exprs)
-            if isinstance(node, Select)
-            for it in subexprs(*node.args[1:])
-        }
-        copies = {
-            load: copy
-            for load, use in piece.loads.items()
-            if use.buffer in constants and load not in guarded and piece.is_affine(use)
-            if (copy := self._copy(piece, load, use, lanes))
-        }
-        return self._blocked(piece.with_loads(lambda load: copies.get(load, load)), lanes)
-
-    def _blocked(self, piece: Piece, lanes: Lanes) -> tuple[Piece, Lanes]:
-        """A panel that would crowd the second cache, beside the next one, is used a block at a time."""
-        weights = (it.buffer.dtype.bytes for it in piece.operands if it.buffer in self._net.constants)
-        row = (lanes.panel or 0) * max(weights, default=0)
-        if row * piece.depth <= self.hardware.l2 // _DEEP or piece.points < lanes.loop.size * _IN_FLIGHT * 2:
-            return piece, lanes
-        room = self.hardware.l2 // _BLOCK // row
-        for at, loop in reversed(list(enumerate(piece.reducing))):
-            if loop.size > room:
-                size = next(it for it in range(max(room, 1), 0, -1) if loop.size % it == 0)
-                if at == len(piece.reducing) - 1 and size * 4 < room:
-                    break
-                return piece.split(loop, size) if size > 1 else piece, lanes._replace(blocks=at + 1)
-            room //= loop.size
-        return piece, lanes
-
-    def _copy(self, piece: Piece, load: Load, use: Use, lanes: Lanes) -> Load | None:
-        net, along, is_operand = self._net, lanes.loop, use in piece.operands
-        loops = [loop for loop in (*piece.spatial, *piece.reducing) if use.moves_with(loop)]
-        if (
-            along not in loops
-            or any(loop.extent is None for loop in loops)
-            or not (is_operand or use.stride(along) != 1)
-        ):
-            return None
-        elements = use.bytes // use.buffer.dtype.bytes
-        if prod(loop.size for loop in loops) > _MAX_GROWTH * elements or any(
-            it.vars & net.sizes.sizes for it in use.indices
-        ):
-            return None
-        width = lanes.panel if is_operand and lanes.panel else along.size
-        outer, inner = ([it for it in loops if it != along and it.reduces == kind] for kind in (False, True))
-        extents = [*(it.size for it in outer), -(-along.size // width), *(it.size for it in inner), width]
-        names = [*(it.var for it in outer), along.var, *(it.var for it in inner), along.var]
-        key = (
-            use.buffer,
-            (*extents, along.size),
-            tuple(map(use.stride, (*outer, *inner, along))),
-            *(it.constant for it in use.indices),
-        )
-        if key not in self._copies:
-            shape = tuple(integer(it, INT64) for it in extents)
-            tensor = self._copies[key] = replace(use.buffer, name=f"{use.buffer.name}_packed", shape=shape)
-            own = [var.fresh() for var in names]
-            position = Linear.of(own[len(outer)]) * width + Linear.of(own[-1])
-            value = substitute(
-                load, {**dict(zip(names, own, strict=True)), along.var: index_of(position, net.sizes)}
-            )
-            value = Select(
-                to_condition(Test(-position + along.size - 1), net.sizes), value, cast(integer(0), load.dtype)
-            )
-            counts = dict(zip(own, map(Linear, extents), strict=True))
-            copy = Piece(
-                tensor, counts, tuple(map(Linear.of, own)), value, None, net.sizes, (), "pack", piece.span
-            )
-            net.define(tensor, (copy.moved({}, counts),))
-            net.constants.add(tensor)
-        panel, lane = piece.facts.divmod(Linear.of(along.var), width)
-        forms = (*(Linear.of(it.var) for it in outer), panel, *(Linear.of(it.var) for it in inner), lane)
-        return Load(self._copies[key], tuple(index_of(it, piece.facts) for it in forms), None, load.span)

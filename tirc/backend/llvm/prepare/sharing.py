@@ -11,8 +11,8 @@ from typing import Final
 
 from tirc.backend.llvm.prepare.nest import Axis, Nest, Place
 from tirc.ir import Expr
+from tirc.passes.hardware import STENCIL_ROWS
 
-_MOST_ROWS: Final = 6
 #: Rows are computed together if each then takes at most this part of its operations.
 _WORTH_IT: Final = 0.8
 #: Rows that are left over cost more than their operations, since they need code of their own.
@@ -25,7 +25,7 @@ def rows_together(nest: Nest, axis: Axis, count: int | None = None) -> int:
     """`count` is the number of rows, where that is known."""
     if (
         nest.reducing
-        or (axis.limit is not None and axis.extent < 2 * _MOST_ROWS)
+        or (axis.limit is not None and axis.extent < 2 * STENCIL_ROWS)
         or len({place.buffer for place in nest.reads.values()}) == len(nest.reads)
     ):
         return 1
@@ -49,7 +49,7 @@ def rows_together(nest: Nest, axis: Axis, count: int | None = None) -> int:
         return len(numbers)
 
     costs = [0, count_with(0)]  # of so many rows
-    for row in range(1, min(_MOST_ROWS, axis.extent)):
+    for row in range(1, min(STENCIL_ROWS, axis.extent)):
         if (more := count_with(row)) > _MAX_OPERATIONS:
             break
         costs.append(more)

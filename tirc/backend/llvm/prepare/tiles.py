@@ -12,13 +12,13 @@ from itertools import combinations, product
 from math import prod
 from typing import Final, NamedTuple
 
-from tirc.backend.llvm.dot import DOT, products_per_lane
+from tirc.backend.llvm.dot import DOT
 from tirc.backend.llvm.prepare.loops import Shape
 from tirc.backend.llvm.prepare.nest import FAR, Axis, Nest, Place
 from tirc.backend.llvm.unit import Options
 from tirc.ir import Binary, Call, Cast, Expr, Var
 from tirc.ir.expr import DIVISIONS
-from tirc.passes.hardware import DENSE_STRIDE, even_tiles
+from tirc.passes.hardware import DENSE_STRIDE, even_tiles, products_per_lane
 
 _PORTS: Final = 2
 _FLOAT_LATENCY: Final = 4
@@ -65,7 +65,8 @@ def narrow_factors(nest: Nest, options: Options) -> tuple[Expr, Expr, int] | Non
     """For a sum of products of narrow integers: those, and how many products the target adds in a lane."""
     match nest.update:
         case ("+", Binary("*", Cast(a), Cast(b))) if nest.value.dtype.is_int and nest.value.dtype.bits == 32:
-            if count := products_per_lane(options.target, a.dtype, b.dtype):
+            target = options.target
+            if count := products_per_lane(target.features, target.vector_bits // 8, a.dtype, b.dtype):
                 return a, b, count
     return None
 

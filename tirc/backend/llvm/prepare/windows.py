@@ -16,9 +16,8 @@ from tirc.backend.llvm.unit import Options
 from tirc.ir import Binary, Call, Callee, Expr, Var
 from tirc.ir.rewrite import substitute
 from tirc.ir.walk import size, subexprs
-from tirc.passes.hardware import DENSE_STRIDE
+from tirc.passes.hardware import DENSE_STRIDE, WINDOW_POINTS
 
-_MAX_POINTS: Final = 128
 _MAX_NODES: Final = 6000
 #: Up to this many points need not be neighbours.
 _FEW_POINTS: Final = 9
@@ -32,7 +31,12 @@ def streamed(nest: Nest) -> list[Place]:
 def is_window(nest: Nest) -> bool:
     """Unlike a contraction, it reads along rows an operand that no two results share whole."""
     points = prod(axis.extent for axis in nest.reducing)
-    if not nest.reducing or not nest.spatial or points > _MAX_POINTS or any(it.limit for it in nest.reducing):
+    if (
+        not nest.reducing
+        or not nest.spatial
+        or points > WINDOW_POINTS
+        or any(it.limit for it in nest.reducing)
+    ):
         return False
     vector = nest.spatial[-1]
     if nest.place.stride(vector) != 1 or any(abs(it.stride(vector)) > DENSE_STRIDE for it in nest.places):
