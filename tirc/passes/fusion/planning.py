@@ -48,13 +48,22 @@ class Planner:
         return max(tiled or formula, key=lambda it: it.points * it.depth)
 
     def _may_precede(self, tensor: Buffer, root: Piece) -> bool:
+        """The last stage of a softmax or a norm stays with the others, which are not tiled here."""
         formulas = self._net.formulas
         return (
             tensor in self._best
             and self._net.is_private(tensor, root.tensor)
             and [it for it in formulas[root.tensor] if it.reads_of(tensor)] == [root]
             and all(self._work(it).lanes or not it.fold for it in formulas[tensor])
+            and (
+                any(it.fold for it in formulas[tensor])
+                or not any(map(self._is_untiled, self._net.sources(tensor)))
+            )
         )
+
+    def _is_untiled(self, tensor: Buffer) -> bool:
+        piece = None if tensor in self._net.constants else self._net.whole(tensor)
+        return bool(piece and piece.fold and not piece.is_contraction and not self._work(piece).lanes)
 
     def _plan(self, root: Piece) -> None:
         sources = [use for use in root.reads if self._may_precede(use.buffer, root)]

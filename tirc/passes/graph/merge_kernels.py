@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 
 from tirc.analysis.effects import called_by
 from tirc.analysis.scope import declared_bound
-from tirc.ir import Module, PrimFunc, Var
+from tirc.ir import Block, Module, PrimFunc, Var
 from tirc.ir.build import int_value
 from tirc.ir.equal import fingerprint
 from tirc.ir.graph import Binding, CallOut, Invoke, map_bindings
+from tirc.ir.rewrite import map_statements
 from tirc.ir.walk import expressions
 from tirc.passes.base import Context
 from tirc.passes.graph.base import GraphPass, Kernels, is_planned, with_body
@@ -33,9 +34,7 @@ class MergeKernels(GraphPass):
                 alike.setdefault(_sketch(kernel), []).append(kernel)
         first: dict[object, str] = {}
         names = {
-            kernel.name: first.setdefault(
-                (sketch, fingerprint(replace(kernel, name="", private=True))), kernel.name
-            )
+            kernel.name: first.setdefault((sketch, fingerprint(_nameless(kernel))), kernel.name)
             for sketch, group in alike.items()
             if len(group) > 1
             for kernel in group
@@ -49,6 +48,11 @@ class MergeKernels(GraphPass):
             return [call]
 
         return Kernels(module).finish(with_body(it, map_bindings(it.body, redirect)) for it in module.graphs)
+
+
+def _nameless(kernel: PrimFunc) -> PrimFunc:
+    body = map_statements(kernel.body, lambda it: (replace(it, name="") if isinstance(it, Block) else it,))
+    return replace(kernel, name="", body=body, private=True)
 
 
 def _sketch(kernel: PrimFunc) -> object:

@@ -76,9 +76,11 @@ def tile_loops(
         return For(var, int64(0), to_expr(count, nest.facts, INT64), inner, kind, attrs=attrs)
 
     if nest.reducing and axis.limit is None and axis in nest.spatial and axis.var is not shape.vector:
-        (count, large), *rest = even_tiles(axis.extent, size)
-        loops = [loop(ZERO, Linear(count), shape.with_size(axis, large))]
-        return *loops, *(loop(Linear(count * large), Linear(n), shape.with_size(axis, it)) for n, it in rest)
+        first, loops = 0, []
+        for times, rows in even_tiles(axis.extent, size):
+            loops.append(loop(Linear(first), Linear(times), shape.with_size(axis, rows)))
+            first += times * rows
+        return tuple(loops)
     count, spare = nest.facts.divmod(axis.trips, size)
     whole = loop(ZERO, count, shape)
     if spare == ZERO:
