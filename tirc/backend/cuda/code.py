@@ -14,7 +14,6 @@ from tirc.analysis.scope import entry_facts
 from tirc.arith import Facts
 from tirc.backend.cuda.accesses import WIDEST, WideAccesses
 from tirc.backend.cuda.alignment import ALIGNED, Alignments
-from tirc.backend.cuda.copies import source_of
 from tirc.backend.cuda.nvptx import GLOBAL, SHARED, cast_to
 from tirc.backend.cuda.unrolling import unrolled
 from tirc.backend.cuda.warps import Fragment, shuffled
@@ -30,6 +29,7 @@ from tirc.ir.build import binary, int_value
 from tirc.ir.shuffles import is_shuffle
 from tirc.ir.stmt import ROLLED
 from tirc.passes.gpu.device import EXTENTS
+from tirc.passes.gpu.overlap import source_of
 
 #: The most bytes of temporaries that a thread may have in one function.
 _MAX_LOCAL: Final = 256 << 10

@@ -6,29 +6,13 @@ the next barrier if nothing before that barrier writes its source or touches its
 
 from __future__ import annotations
 
-from typing import Final
-
 from tirc.analysis.access import WORLD, Access, Accesses, is_shared, is_thread
 from tirc.analysis.dependence import clashes
-from tirc.ir import Attr, Broadcast, Const, Expr, For, Load, Select, Stmt, Store, Var
+from tirc.ir import Attr, For, Stmt, Store, Var
 from tirc.ir.walk import statements
 from tirc.passes.gpu.barriers import Barriers, Next
 from tirc.passes.gpu.form import Kernel
-
-ASYNC: Final = "async_scope"
-
-
-def source_of(store: Store) -> tuple[Load, Expr | None] | None:
-    """What a copy reads, and the condition without which it writes zeros."""
-    value, condition = store.value, None
-    if isinstance(value, Select) and value.condition.dtype.lanes == 1 and _is_zero(value.otherwise):
-        value, condition = value.then, value.condition
-    return (value, condition) if isinstance(value, Load) and value.mask is store.mask is None else None
-
-
-def _is_zero(expr: Expr) -> bool:
-    value = expr.value if isinstance(expr, Broadcast) else expr
-    return value == Const(0.0 if value.dtype.is_float else 0, value.dtype)
+from tirc.passes.gpu.overlap import ASYNC, source_of
 
 
 def unhurried(accesses: Accesses, kernel: Kernel) -> set[Stmt]:

@@ -36,6 +36,7 @@ from tirc.ir.rewrite import keep, map_statements, update, with_bodies
 from tirc.ir.stmt import is_hint
 from tirc.ir.walk import declared, statements, subexprs
 from tirc.passes.base import Pass
+from tirc.passes.gpu.form import is_kernel
 
 #: What every allocation is aligned to, unless it asks for more.
 ALIGN: Final = 64
@@ -75,6 +76,8 @@ def can_be_seated(lifetime: Lifetime) -> bool:
     if not has_default_attrs(lifetime.alloc):
         return False
     if any(loop.kind is LoopKind.VECTORIZED for loop in loops):
+        return False
+    if any(map(is_kernel, loops)) and any(map(is_thread, loops)):  # on a GPU, it is registers
         return False
     return not is_register(lifetime.buffer) and not (
         is_shared(lifetime.buffer) and any(map(is_thread, loops))
