@@ -166,7 +166,7 @@ class Compilation:
             return pipelines.lowering(level, checked=not self.options.unchecked)
         from tirc.driver.gpu_pipelines import for_cuda
 
-        return for_cuda(level, checked=not self.options.unchecked, device=self.context.device)
+        return for_cuda(level, checked=not self.options.unchecked)
 
     def lower_for_device(self, module: Module) -> Module:
         """The lowered GPU form, even of what a pass to stop after leaves."""

@@ -6,7 +6,6 @@ from tirc.driver.pipelines import plain_loops
 from tirc.passes.auto_gpu import AutoScheduleGpu
 from tirc.passes.base import Pass
 from tirc.passes.flatten import Flatten
-from tirc.passes.gpu.device import Device
 from tirc.passes.gpu.fit_device import CheckDevice, SpillTemporaries
 from tirc.passes.gpu.fold_grid import FoldGrid
 from tirc.passes.gpu.forward_lets import ForwardLets
@@ -21,10 +20,9 @@ from tirc.passes.unroll import Unroll
 from tirc.passes.vectorize import Vectorize
 
 
-def for_cuda(level: int = 1, *, checked: bool = True, device: Device | None = None) -> list[Pass]:
+def for_cuda(level: int = 1, *, checked: bool = True) -> list[Pass]:
     """From any program to the lowered GPU form. Barriers come before sharing, which keeps to them."""
-    scheduler = AutoScheduleGpu(shared=(device or Device.named("cuda")).shared_bytes)
-    plain = plain_loops(level, checked, scheduler)
+    plain = plain_loops(level, checked, AutoScheduleGpu())
     return [
         *(plain if level else [SplitArenas(), *plain, Simplify()]),
         ForwardLets(),

@@ -21,15 +21,15 @@ class AutoScheduleGpu(Pass):
     """Fuse each loop nest that has no schedule yet, and spread it over the blocks and threads of a GPU.
 
     processors: the multiprocessors to keep busy.
-    shared: the bytes of shared memory that one block may have.
     """
 
     name = "auto-schedule-gpu"
     processors: int = 132
-    shared: int = 227 << 10
 
     def run_module(self, module: Module, context: Context) -> Module:
         from tirc.passes.auto_gpu.kernels import Gpu
         from tirc.passes.auto_gpu.policy import schedule_module
+        from tirc.passes.gpu.device import Device
 
-        return schedule_module(module, context, Gpu(max(1, self.processors), self.shared))
+        gpu = Gpu(max(1, self.processors), context.device or Device.named("cuda"))
+        return schedule_module(module, context, gpu)

@@ -16,6 +16,7 @@ from tirc.ir.walk import subexprs
 from tirc.passes.auto.graph import Graph
 from tirc.passes.auto.stages import Loop, Stage, guess
 from tirc.passes.base import Context
+from tirc.passes.gpu.device import Device
 from tirc.schedule.buffers import listed
 from tirc.schedule.loops.counting import add_unit_loop, fuse, split
 from tirc.schedule.loops.marks import bind, unroll
@@ -33,8 +34,7 @@ _GRID_AXES: Final = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 
 class Gpu(NamedTuple):
     processors: int
-    #: The bytes of shared memory that one block may have.
-    shared: int
+    device: Device
 
     @property
     def busy(self) -> int:

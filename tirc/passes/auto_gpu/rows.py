@@ -127,7 +127,7 @@ def schedule_rows(graph: Kernels, found: Rows) -> None:
         if not stage.reducing and None in map(graph.extent, own):
             raise TircError(f"block {stage.block.name} may not fit shared memory")
         kept += together * stage.write.bytes // count
-    if kept > graph.gpu.shared // 2:
+    if kept > graph.gpu.device.shared_bytes // 2:
         raise TircError("the rows do not fit shared memory")
     if together > 1:
         bind(sch, row, "threadIdx.y")

@@ -60,7 +60,11 @@ _BROADCAST: Final = 4
 
 
 def choose_tile(matrices: Matrices, gpu: Gpu, *, tensor: bool) -> Tile | None:
-    tiles = [tile for tile in _candidates(matrices, tensor) if _bytes(matrices, tile, tensor) <= gpu.shared]
+    tiles = [
+        tile
+        for tile in _candidates(matrices, tensor)
+        if _bytes(matrices, tile, tensor) <= gpu.device.shared_bytes
+    ]
     return min(tiles, key=lambda tile: _cycles(matrices, tile, gpu, tensor), default=None)
 
 

@@ -12,7 +12,7 @@ from functools import partial, reduce
 
 from tirc.analysis.access import accesses_of
 from tirc.ir import INT64, Expr, PrimFunc, Stmt, Var
-from tirc.ir.build import binary, cast, integer, widen
+from tirc.ir.build import binary, cast, int_value, integer, widen
 from tirc.ir.rewrite import Rewriter, map_statements, update
 from tirc.passes.base import Context, Pass
 from tirc.passes.gpu.device import EXTENTS
@@ -42,14 +42,19 @@ def _fits(func: PrimFunc, kernel: Kernel) -> bool:
     return True
 
 
+def _at_least(extent: Expr, least: int) -> Expr:
+    value = int_value(extent)
+    return binary("max", widen(extent), least) if value is None else integer(max(value, least), INT64)
+
+
 def _folded(kernel: Kernel) -> Stmt:
     block, values = Var("block", INT64), dict[Var, Expr]()
     loops = sorted(kernel.grid, key=lambda loop: loop.thread or "")
     rest: Expr = block
     for loop in loops[:-1]:
-        extent = binary("max", widen(loop.stop), 1)
+        extent = _at_least(loop.stop, 1)
         values[loop.var], rest = cast(binary("%", rest, extent), loop.var.dtype), binary("//", rest, extent)
     values[loops[-1].var] = cast(rest, loops[-1].var.dtype)
-    count = reduce(partial(binary, "*"), [binary("max", widen(loop.stop), 0) for loop in loops])
+    count = reduce(partial(binary, "*"), [_at_least(loop.stop, 0) for loop in loops])
     whole = replace(kernel.grid[0], var=block, start=integer(0, INT64), stop=count, thread=GRID_AXES[-1])
     return Rewriter(values).body((kernel._replace(grid=(whole,)).stmt(),))[0]
