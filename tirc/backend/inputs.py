@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Final
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Final
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from tirc.backend.numbers import Array, address_of, numpy_dtype
 from tirc.backend.sizes import Sizes, evaluate, reach, row_major, shape_equations
 from tirc.errors import TircError, suggest
 from tirc.ir import HANDLE, Buffer, DType, Module, PrimFunc, Var
-from tirc.ir.build import integer
 from tirc.ir.rewrite import deep
 from tirc.ir.walk import variables
+
+if TYPE_CHECKING:
+    from tirc.analysis.indices import Indices
 
 _ALIGNMENT: Final = 64
 #: Wide integers are most often indices, counts and divisors, which these values suit.
@@ -39,8 +42,18 @@ def random_arguments(
     them, for an array's shape. Each stride that is left open skips `padding` elements.
     """
 
+    @cache
+    def indices() -> Indices:
+        from tirc.analysis.indices import Indices
+
+        extents = [evaluate(it, values) for buffer in func.buffers for it in buffer.shape if variables(it)]
+        return Indices(module, max(min(extents, default=_SMALL_INTEGERS[1] + 1), 1))
+
     def drawn(param: Buffer | Var, shape: tuple[int, ...], position: int) -> Array:
-        return _random(param.dtype, shape, seed, position) if draw is None else draw(param, shape)
+        if draw is not None:
+            return draw(param, shape)
+        limit = indices().limits.get(indices().name_of(func.name, param)) if param.dtype.is_int else None
+        return _random(param.dtype, shape, seed, position, limit)
 
     integers = [param for param in func.params if isinstance(param, Var) and param.dtype.is_int]
     _check_names(func, given, "parameter", [var.name for var in (*func.params, *func.sizes)])
@@ -137,14 +150,13 @@ def _allocate(buffer: Buffer, values: Mapping[Var, int | float]) -> Array:
     return np.ndarray(shape, lane, memory, -address_of(memory) % alignment, steps)
 
 
-def aligned_array(shape: Sequence[int], dtype: DType) -> Array:
-    return _allocate(Buffer("", dtype, tuple(map(integer, shape))), {})
-
-
-def _random(dtype: DType, shape: tuple[int, ...], seed: int, position: int) -> Array:
+def _random(dtype: DType, shape: tuple[int, ...], seed: int, position: int, limit: int | None) -> Array:
+    """`limit` is the end of the range in which an index must lie."""
     generator = np.random.default_rng([seed % 2**64, position])
     if dtype.is_float:
         unit = generator.random(shape, np.float64 if dtype.bits == 64 else np.float32)
         return np.asarray(unit * 2 - 1)
     low, high = dtype.limits if dtype.bits <= 16 else _SMALL_INTEGERS
+    if limit is not None and (low < 0 or high >= limit):
+        low, high = 0, min(high, limit - 1)
     return generator.integers(low, high, shape, numpy_dtype(dtype), endpoint=True)

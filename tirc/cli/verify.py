@@ -25,6 +25,7 @@ from tirc.cli.verifying import SAVED_INPUTS, saved
 @argument_options
 @click.option("--trials", type=click.IntRange(1), metavar="N", help="Sets of inputs. Default: by size.")
 @click.option("--save", metavar="FILE.npz", default=SAVED_INPUTS, help="For inputs that show a difference.")
+@click.option("--interpret", is_flag=True, help="For a GPU target, run the lowered form with no GPU.")
 @lowering_options(2)
 @compiles
 def verify(
@@ -40,6 +41,7 @@ def verify(
     threads: int | None,
     trials: int | None,
     save: str,
+    interpret: bool,
 ) -> bool:
     """Test that a program keeps its results.
 
@@ -50,6 +52,7 @@ def verify(
     from tirc import syntax
     from tirc.cli.common import read
     from tirc.driver.arrays import load_constants
+    from tirc.driver.options import Machine
     from tirc.driver.plugins import read_passes
     from tirc.driver.verify import verified
 
@@ -57,7 +60,9 @@ def verify(
     given |= load_constants(job.compilation.options.constants, given)
     job.verifying.choose(given, dict(sizes), seed, trials, save)
     second = None if other is None else syntax.parse(read(other))
-    verdict = verified(job.compilation, job.parse(file), second, passes, job.verifying.settings, threads)
+    verdict = verified(
+        job.compilation, job.parse(file), second, passes, job.verifying.settings, Machine(threads, interpret)
+    )
     job.finish()
     if verdict.difference:
         stderr.report(saved(verdict.difference.diagnostic, verdict.difference.inputs, save))

@@ -230,7 +230,7 @@ def verify(
     )
     first, second = compilation.select(parse(source)), None if other is None else parse(other)
     steps = read_passes([passes] if isinstance(passes, str) else passes)
-    return verified(compilation, first, second, steps, settings, threads)
+    return verified(compilation, first, second, steps, settings, Machine(threads))
 
 
 def _check(threads: object, constants: object) -> None:

@@ -1,6 +1,6 @@
 """Testing that two programs give the same results. docs/verifying.md says what is allowed, and why.
 
-trials, values, indices     the inputs: sizes, values of several kinds, and which integers are indices
+trials, values              the inputs: sizes, and values of several kinds
 running, instrument, work   running a program on them, with poison and with a limit on `while`
 shake, tolerance            how far the float licence lets each element of a result move
 comparing, judging, blame   the verdict, and the statements that wrote an element

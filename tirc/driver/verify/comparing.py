@@ -15,6 +15,7 @@ from typing import Final
 from tirc.analysis.effects import called_by
 from tirc.backend.shim import Externs
 from tirc.driver.compilation import Compilation, reachable
+from tirc.driver.options import Machine
 from tirc.driver.verify.judging import Case
 from tirc.driver.verify.running import CannotRun, Compiled, Engine, Outcome, Written
 from tirc.driver.verify.shake import Licences, Shake, shaken
@@ -46,7 +47,7 @@ def verified(
     other: Module | None,
     passes: Sequence[Pass],
     settings: Settings,
-    threads: int | None = None,
+    machine: Machine,
 ) -> Verdict:
     """What `tirc verify` finds. A schedule and `passes` apply to the second program."""
     options = compilation.options
@@ -55,7 +56,7 @@ def verified(
         second = compilation.transform(compilation.select(other), passes)
         return Reference(first, settings._replace(scheduled=True)).compare(Written(second))
     sides = Sides("the source", "the compiled code", "compiling changes the results")
-    return Reference(first, settings).compare(Compiled.by(compilation, module, threads, passes), sides)
+    return Reference(first, settings).compare(Compiled.by(compilation, module, machine, passes), sides)
 
 
 def entries(module: Module, func: str | None) -> list[str]:
@@ -208,7 +209,7 @@ class Experiment:
         if typical > _TOO_HEAVY:
             hint = "try it at smaller sizes"
             raise CannotRun(f"{self.entry} would run for too long", self._span, hint=hint)
-        fewest = 1 if source.is_graph else 3
+        fewest = 1 if source.is_graph else 2 if typical > _ALL_TRIALS else 3
         most = self._settings.trials or max(_ALL_TRIALS // self._share // typical, fewest)
         return source.plans(self._settings.trials)[:most]
 

@@ -22,6 +22,7 @@ from tirc.errors import Diagnostic, TircError
 from tirc.ir import Buffer, Module, PrimFunc, While
 from tirc.ir.walk import statements
 from tirc.passes.base import Pass
+from tirc.passes.gpu.form import is_kernel
 
 if TYPE_CHECKING:
     from tirc.backend.models import Model
@@ -67,7 +68,11 @@ class Written:
         """`lenient` gives its `while` loops more rounds."""
         key = entry, engine, lenient and self._has_while
         if key not in self._kernels:
-            self._kernels[key] = self._load(entry, engine, externs, engine.value * _LEEWAY**lenient)
+            try:
+                self._kernels[key] = self._load(entry, engine, externs, engine.value * _LEEWAY**lenient)
+            except TircError as error:
+                _, message, span, notes, hint = error.diagnostic
+                raise CannotRun(message, span, notes=notes, hint=hint) from None
         kernel, func = self._kernels[key], signature_of(self.module, entry)
         is_graph = not isinstance(self.module.by_name[entry], PrimFunc)
         originals: dict[int | str, Array] = {
@@ -89,7 +94,7 @@ class Written:
             return results
 
         try:
-            is_apart = engine is Engine.NATIVE and not self._is_harmless(entry, trial)
+            is_apart = engine is Engine.NATIVE and self._needs_child(entry, trial)
             changed = run_isolated(changes, Counters()) if is_apart else externs.isolated(changes)
             return Outcome(originals | changed)
         except TircError as error:
@@ -105,60 +110,62 @@ class Written:
             self._work[key] = work(self.module, entry, trial.sizes)
         return self._work[key]
 
-    def _is_harmless(self, entry: str, trial: Trial) -> bool:
-        """Whether its native code has every access checked, and ends before Ctrl-C would be missed."""
-        return self.work(entry, trial) <= _BRIEF and all(func.is_confined for func in self.module.functions)
+    def _needs_child(self, entry: str, trial: Trial) -> bool:
+        """Whether its native code may crash, or run for so long that Ctrl-C would be missed."""
+        return self.work(entry, trial) > _BRIEF or not all(func.is_confined for func in self.module.functions)
 
     def _load(self, entry: str, engine: Engine, externs: Externs, rounds: int) -> Kernel:
-        compilation = Compilation(Options(entry, opt=0, strict_float=True))
-        machine, module = Machine(1, engine is Engine.INTERPRETER), reachable(self.module, entry)
-        try:
-            if engine is Engine.NATIVE:
-                module = poisoned(compilation.prepare(in_order(module), machine))
-            return compilation.load(with_fuel(module, rounds), machine, externs)
-        except TircError as error:
-            raise _cannot_run(error) from None
+        options, module = Options(entry, opt=0, strict_float=True), reachable(self.module, entry)
+        machine = Machine(1, engine is Engine.INTERPRETER)
+        if engine is Engine.NATIVE:
+            module = poisoned(Compilation(options).prepare(in_order(module), machine))
+        elif not self._has_while and any(
+            is_kernel(it) for func in module.functions for it in statements(func.body)
+        ):
+            options = options._replace(target="cuda")  # whose interpreter finds races between threads
+        return Compilation(options).load(with_fuel(module, rounds), machine, externs)
 
 
 class Compiled(Written):
     """A program as `tirc run` compiles it. A refusal is raised here."""
 
     def __init__(
-        self, module: Module, options: Options, threads: int | None = None, observers: Sequence[Observer] = ()
+        self,
+        module: Module,
+        options: Options,
+        threads: int | None = None,
+        *,
+        interpret: bool = False,
+        observers: Sequence[Observer] = (),
     ) -> None:
-        self._machine = Machine(threads or max(available_cores(), 2))  # or no race could show
+        self._machine = Machine(threads or max(available_cores(), 2), interpret)  # or no race could show
         self.compilation = Compilation(options, observers)
+        self._is_for_gpu = self.compilation.context.device is not None
         super().__init__(self.compilation.prepare(self.compilation.select(module), self._machine))
 
     @classmethod
     def by(
-        cls, compilation: Compilation, module: Module, threads: int | None, passes: Sequence[Pass]
+        cls, compilation: Compilation, module: Module, machine: Machine, passes: Sequence[Pass]
     ) -> Compiled:
         """With the options and the observers of `compilation`, which applies `passes` first."""
         options = compilation.options
         if passes:
             module = compilation.transform(module, passes)
             options = options._replace(schedule=None, stop_after=None)
-        compiled = cls(module, options, threads, compilation.observers)
+        compiled = cls(
+            module, options, machine.threads, interpret=machine.interpret, observers=compilation.observers
+        )
         compilation.context.remarks += compiled.compilation.context.remarks
         return compiled
 
     def run(self, entry: str, trial: Trial, engine: Engine, externs: Externs, *, lenient: bool) -> Outcome:
         return super().run(entry, trial, Engine.NATIVE, externs, lenient=lenient)
 
-    def _is_harmless(self, entry: str, trial: Trial) -> bool:
-        return False
+    def _needs_child(self, entry: str, trial: Trial) -> bool:
+        return not self._is_for_gpu  # a child cannot use its parent's GPU
 
     def _load(self, entry: str, engine: Engine, externs: Externs, rounds: int) -> Kernel:
-        module = with_fuel(poisoned(reachable(self.module, entry)), rounds)
-        try:
-            return Compilation(self.compilation.options._replace(func=entry)).load(
-                module, self._machine, externs
-            )
-        except TircError as error:
-            raise _cannot_run(error) from None
-
-
-def _cannot_run(error: TircError) -> CannotRun:
-    _, message, span, notes, hint = error.diagnostic
-    return CannotRun(message, span, notes=notes, hint=hint)
+        module = reachable(self.module, entry)
+        if not self._is_for_gpu:  # whose host code may store nothing
+            module = with_fuel(module if self._machine.interpret else poisoned(module), rounds)
+        return Compilation(self.compilation.options._replace(func=entry)).load(module, self._machine, externs)

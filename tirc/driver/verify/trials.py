@@ -17,6 +17,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from tirc.analysis.graph.folding import as_called
+from tirc.analysis.indices import Indices
 from tirc.analysis.scope import declared_bound
 from tirc.backend.arguments import bind_arguments, check_elements
 from tirc.backend.inputs import random_arguments
@@ -26,7 +27,6 @@ from tirc.backend.shim import Externs
 from tirc.backend.sizes import Sizes, evaluate, shape_equations
 from tirc.driver.options import Options
 from tirc.driver.verify import values
-from tirc.driver.verify.indices import Indices, Name
 from tirc.driver.verify.values import Kind
 from tirc.driver.verify.work import work
 from tirc.errors import TircError
@@ -272,7 +272,7 @@ class Trials:
         indices: Indices,
         generator: values.Generator,
     ) -> Array:
-        dtype, name = param.dtype, self._name_of(param)
+        dtype, name = param.dtype, indices.name_of(self._entry, param)
         limit, counts = indices.limits.get(name), name in indices.counts
         if dtype.is_float:
             array = values.floats(Kind.WHOLE if counts else kind, dtype, shape, generator)
@@ -288,14 +288,6 @@ class Trials:
             return values.indices(limit, dtype, shape, generator)
         array = values.integers(kind, dtype, shape, generator)
         return np.where(array == 0, 1, array) if taming and dtype.is_int else array
-
-    def _name_of(self, param: Buffer | Var) -> Name:
-        """What `Indices` calls a parameter: in a graph, the value that it is a leaf of."""
-        main = self._module.by_name[self._entry]
-        owners = [it for it in main.params if param.name == it.name or param.name.startswith(f"{it.name}_")]
-        return (
-            max(owners, key=lambda it: len(it.name)) if self.is_graph and isinstance(param, Buffer) else param
-        )
 
 
 def _weight_scale(shape: tuple[int, ...]) -> float:

@@ -22,8 +22,8 @@ class Kind(Enum):
     """In the order of their worth. A value is what a message calls them."""
 
     RANDOM = "random values"
-    WHOLE = "small integers"  # float sums are then exact in any order
     SPECIAL = "special values among small integers"
+    WHOLE = "small integers"  # float sums are then exact in any order
     EDGE = "edge values"
     ZEROS = "signed zeros"
     POSITIVE = "positive values"

@@ -1,8 +1,8 @@
 """Which inputs a program uses as indices or as counts, and how large those can be.
 
 Demands flow backwards, by name alone: from an index to what it loads, from a buffer to what is stored
-in it, and from a parameter to its arguments. A limit is a good guess, not a proof: a trial on which the
-program fails is drawn again with smaller values.
+in it, and from a parameter to its arguments. A limit is a good guess, not a proof. It serves to
+draw inputs that the program accepts.
 """
 
 from __future__ import annotations
@@ -60,6 +60,14 @@ class Indices:
         self.counts = self._spread(self._counts).keys()
         #: The end of the range in which each index or count should lie.
         self.limits = self._spread([*self._indices, *self._counts])
+
+    def name_of(self, entry: str, param: Buffer | Var) -> Name:
+        """What a parameter of an entry is called here: in a graph, the value that it is a leaf of."""
+        main = self._module.by_name.get(entry)
+        if not isinstance(main, nodes.Graph) or isinstance(param, Var):
+            return param
+        owners = [it for it in main.params if f"{param.name}_".startswith(f"{it.name}_")]
+        return max(owners, key=lambda it: len(it.name)) if owners else param
 
     def _spread(self, demands: list[tuple[Name, int]]) -> dict[Name, int]:
         limits: dict[Name, int] = {}
