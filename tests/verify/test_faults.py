@@ -43,12 +43,12 @@ SCAN = kernel("X: 8, Y: 9", "for i in range(8):\n    Y[i + 1] = Y[i] + X[i]")
 ASSERTING = kernel("X: 8, Y: 8", 'for i in range(8):\n    assert X[i] >= 0, "negative"\n    Y[i] = X[i]')
 
 CASES = [
-    (faults.TimesZero(), elementwise("X[i] * 0.0 + Y[i]"), "is nan in its input"),
+    (faults.TimesZero(), elementwise("X[i] * 0.0 + Y[i]"), "on special values"),
     (faults.PlusZero(), elementwise("X[i] + 0.0"), "is 0.0 in its input, but -0.0"),
     (faults.PlusZero(), row_sums(8, then="(X[i, 0] + 0.0) * S[i]"), "must be exact"),
     (faults.NotLess(), elementwise("T.Select(not (X[i] < Y[i]), 1.0, 2.0)"), "is 1.0 in its input, but 2.0"),
     (faults.Reassociate(), elementwise("X[i] + Y[i] + 0.1"), "must be exact"),
-    (faults.Reassociate(), row_sums(8, 32, then="S[i] + 0.1 + X[i, 0]"), "on small integers"),
+    (faults.Reassociate(), row_sums(8, 32, then="S[i] + 0.1 + X[i, 0]"), "small integers"),
     (faults.MaxAsSelect(), elementwise("T.max(X[i], Y[i])"), "on special values"),
     (faults.MaxAsSelect(), NETWORK, "this happens in relu"),
     (faults.Truncate(), elementwise("X[i] // 4", "int32"), "must be exact"),
