@@ -122,6 +122,10 @@ def test_reorder_accepts(body):
     ("body", "around"),
     [
         ("B[vi + 1, vj] = B[vi, vj + 1] + 1", {}),
+        (
+            "B[vi, vj] = B[vi + 1, vj + 1] + 1",
+            {"loops": "for i in range(5, -1, -1):\n    for j in range(6):"},
+        ),
         (HISTORY, {"axes": "RR"}),
         ("B[0, 0] += A[vi, vj]\nB[0, 0] *= 3", {}),
         ("B[0, 0] += A[vi, vj]\nA[vi, vj] = B[0, 0]", {}),
