@@ -91,6 +91,14 @@ class Net:
         y = self.map(f"{y}[] + {bias}[b]", y)
         return self.map(f"T.max({y}[], 0.0)", y) if relu else y
 
+    def spread(self, x, step):
+        """With zeros between its elements, as a transposed convolution reads it."""
+        n, channels, *plane = self.shape(x)
+        value = (
+            f"T.if_then_else(c % {step} == 0 and d % {step} == 0, {x}[a, b, c // {step}, d // {step}], 0.0)"
+        )
+        return self.op((n, channels, *(it * step - step + 1 for it in plane)), value)
+
     def pool(self, x, size=3):
         x = self.pad(x, size // 2, "-1000")
         n, channels, *plane = self.shape(x)
@@ -146,10 +154,8 @@ def fused(net, result, *, hardware=TINY, constants=True, strict_float=False, tex
     for n in (0, 1, 19) if "(n," in str(module) else (1,):
         arrays = net.arrays(n).values()
         for want, got in zip(leaves(before(*arrays)), leaves(native(*arrays)), strict=True):
-            is_exact = strict_float or want.dtype.kind != "f"
-            np.testing.assert_allclose(
-                got, want, 0 if is_exact else 1e-4, 0 if is_exact else 1e-4, strict=True
-            )
+            share = 0 if strict_float or want.dtype.kind != "f" else 1e-5
+            np.testing.assert_allclose(got, want, 0, share * np.abs(want).max(initial=1), strict=True)
     return after
 
 

@@ -102,6 +102,20 @@ def test_quantized_layers_are_exact(hardware, activations, depth):
     assert len(calls(module)) == 1
 
 
+@pytest.mark.parametrize(("size", "step"), [(3, 2), (4, 3)])
+def test_a_transposed_convolution_skips_its_zeros_but_not_their_nans(size, step):
+    net = Net()
+    y = net.conv(net.spread(net.input(2, 4, 5, 4), step), 16, size, relu=False)
+    assert all(max(shape[1:]) <= 8 for shape in stored(fused(net, y))[:1])
+    arrays = net.arrays()
+    constants = {name: it for name, it in arrays.items() if name.startswith("w")}
+    next(iter(constants.values()))[3, 1, 0, 1] = np.inf
+    want = tirc.compile(net.text(y), opt=0)(*arrays.values())
+    assert np.isnan(want).any()
+    got = tirc.compile(net.text(y), constants=constants)(arrays["x0"])
+    np.testing.assert_allclose(got, want, 1e-4, 1e-4)
+
+
 def test_an_integer_still_wraps_where_it_was_stored():
     net = Net()
     x = net.input(8)

@@ -121,6 +121,11 @@ class Piece:
             it.moves_with(loop) for it in self.operands for loop in self.spatial
         )
 
+    @property
+    def reads_rows(self) -> bool:
+        """Whether neighbouring results read neighbouring elements, or the same."""
+        return all(use.stride(loop) in (0, 1) for use in self.reads for loop in self.spatial[-1:])
+
     def is_affine(self, use: Use) -> bool:
         return not use.is_indirect and all(
             use.stride(it) is not None for it in (*self.spatial, *self.reducing)

@@ -105,16 +105,15 @@ def _evaluations(reader: Piece, tensor: Buffer) -> int:
 def _inline_move(net: Network, move: Piece) -> None:
     readers = [piece for it in net.readers(move.tensor) if (piece := net.whole(it))]
     is_once = sum(_evaluations(it, move.tensor) for it in readers) <= move.points
-    in_rows = all(use.stride(loop) in (0, 1) for use in move.reads for loop in move.spatial[-1:])
     for reader in readers:
         if (merged := _with_inlined(reader, move)) is None:
             continue
         split = by_digits(merged)
         is_regular = all(map(split.is_affine, split.reads)) or not all(map(reader.is_affine, reader.reads))
         if reader.fold:
-            pays = is_regular and (is_once or in_rows or reader.is_contraction)
+            pays = is_regular and (is_once or move.reads_rows or reader.is_contraction)
         else:
-            pays = is_once or _is_move(reader) or (in_rows and is_regular)
+            pays = is_once or _is_move(reader) or (move.reads_rows and is_regular)
         if pays:
             _replace(net, reader.tensor, (merged,))
 

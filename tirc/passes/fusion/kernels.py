@@ -20,6 +20,7 @@ from tirc.passes.fusion.chains import Chain
 from tirc.passes.fusion.formulas import Network, Piece
 from tirc.passes.fusion.inlining import merge_formulas, write_in_place
 from tirc.passes.fusion.layouts import Lanes, Layouts
+from tirc.passes.fusion.phases import split_phases
 from tirc.passes.fusion.planning import Planner
 from tirc.passes.fusion.tasks import tasks
 from tirc.passes.fusion.weights import Weights
@@ -56,6 +57,7 @@ class Writer:
 
     def _tile(self, layouts: Layouts) -> None:
         layouts.choose()
+        split_phases(self._net)
         write_in_place(self._net, lambda piece: layouts.lanes(piece) is not None)
         self._chains = Planner(self._net, layouts).chains()
         weights = Weights(self._net, layouts.hardware)

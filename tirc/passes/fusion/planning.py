@@ -33,7 +33,7 @@ class Planner:
             if tensor not in taken:
                 taken.update(member.tensor for member in chain.members)
                 for piece in net.formulas[tensor]:
-                    if piece is chain.root and (self._work(piece).lanes or len(net.formulas[tensor]) > 1):
+                    if piece is chain.root and (self._work(piece).lanes or _is_cut_copy(net, piece)):
                         chains[piece] = chain
                     elif self._work(piece).lanes:
                         chains[piece] = self._cheapest(piece, ())[0]
@@ -90,3 +90,8 @@ class Planner:
         )
         chain = Chain(root, members, tuple(riders(root, formula, tile)), tile)
         return chain, cycles + sum(it.cheapest()[0] for it in others)
+
+
+def _is_cut_copy(net: Network, piece: Piece) -> bool:
+    """Whether it is one piece of several, and reads along its rows. A transpose needs other tiles."""
+    return piece.reads_rows and len(net.formulas[piece.tensor]) > 1
