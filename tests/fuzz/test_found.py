@@ -63,3 +63,20 @@ def test_a_window_in_code_that_never_runs_is_not_refused():
                 B[0] = W[1]
     """
     assert_gives([5], kernel("A: 2x2, B: 1", body))
+
+
+def test_a_block_does_not_leave_the_loop_that_declares_its_buffer():
+    body = """
+    for i in range(4):
+        S = T.alloc_buffer((1,), "int32")
+        S[0] = i
+        with T.sblock("producer"):
+            vi = T.axis.spatial(4, i)
+            A[vi] = S[0]
+    for j in range(4):
+        with T.sblock("consumer"):
+            vj = T.axis.spatial(4, j)
+            B[vj] = A[vj]
+    """
+    steps = 'sch.compute_at("producer", sch.get_loops("consumer")[0])'
+    assert "S is declared here" in refusal(kernel("A: 4, B: 4", body), steps)

@@ -42,7 +42,7 @@ from tirc.ir.rewrite import Rewriter, map_statements, substitute
 from tirc.ir.walk import size, subexprs, variables
 from tirc.schedule.order import false_claim, overlap
 from tirc.schedule.placement.elements import Inverse
-from tirc.schedule.placement.instances import Instances, acts, inside
+from tirc.schedule.placement.instances import Instances, acts, inside, stranded
 from tirc.schedule.placement.motion import (
     Move,
     Moved,
@@ -50,7 +50,6 @@ from tirc.schedule.placement.motion import (
     explain,
     is_plain_temporary,
     names_in,
-    stranded,
     without,
 )
 from tirc.schedule.placement.splicing import Instantiation, Splicer

@@ -24,9 +24,9 @@ from tirc.arith.algebra import evaluate
 from tirc.arith.linear import conjuncts, forms_in, junction, opposite
 from tirc.arith.sets import System
 from tirc.errors import Diagnostic, TircError, note
-from tirc.ir import INT32, Assert, Block, Call, Callee, Expr, For, Module, PrimFunc, Stmt, Var
+from tirc.ir import INT32, Assert, Block, Body, Buffer, Call, Callee, Expr, For, Module, PrimFunc, Stmt, Var
 from tirc.ir.build import int_value, integer
-from tirc.ir.walk import expressions, is_effect, statements
+from tirc.ir.walk import buffers_used, declared, expressions, is_effect, statements
 from tirc.schedule.iteration import nest
 from tirc.schedule.order import runs_once
 from tirc.schedule.state import BlockRef, Schedule
@@ -51,11 +51,26 @@ def acts(expr: Expr) -> bool:
     return is_effect(expr) and not (is_pure and all(it.dtype.kind != "handle" for it in expr.args))
 
 
+def stranded(
+    used: set[Var | Buffer], cursor: Cursor[Block], depth: int, passed: Body = ()
+) -> list[Diagnostic]:
+    """Notes on the `used` names that are declared between `depth` and `cursor`, or in `passed`."""
+    way = cursor.path[depth:]
+    earlier = (stmt for it in way[1:] for stmt in it.siblings[: it.position])
+    return [
+        note(f"{name.name} is declared here", stmt.span)
+        for stmt in (*passed, *(it.stmt for it in way[:-1]), *earlier)
+        for name in declared(stmt)
+        if name in used
+    ]
+
+
 class Instances:
     """The instances of a block during one execution of `top`, a statement around it."""
 
     def __init__(self, cursor: Cursor[Block], top: Cursor[Stmt]) -> None:
         self.block, self.top, self.outer = cursor.stmt, top, top.facts
+        self._cursor = cursor
         self.loops = [it.stmt for it in only(For, cursor.path[top.depth :])]
         facts = facts_inside(cursor.facts, self.block).forget_memory()
         self.values = Touch(facts, tuple(facts.index(axis.var) for axis in self.block.axes))
@@ -111,6 +126,10 @@ class Instances:
     @cached_property
     def _again(self) -> tuple[For, Accesses]:
         """A loop that runs all instances twice, in the order of the axes, and its function's accesses."""
+        if notes := stranded({*buffers_used((self.block,))}, self._cursor, self.top.depth):
+            raise TircError(
+                f"block {self.block.name} cannot leave the loops that declare its buffer", notes=notes
+            )
         loops = [
             For(
                 var,

@@ -35,9 +35,9 @@ from tirc.ir import (
 )
 from tirc.ir.build import integer
 from tirc.ir.rewrite import map_statements, with_bodies
-from tirc.ir.walk import buffers_used, declared, expressions, statements
+from tirc.ir.walk import buffers_used, expressions, statements
 from tirc.schedule.order import false_claim, overlap
-from tirc.schedule.placement.instances import Instances, acts, inside, trial
+from tirc.schedule.placement.instances import Instances, acts, inside, stranded, trial
 from tirc.schedule.state import BlockRef, LoopRef, Schedule
 from tirc.schedule.tree import Cursor, cursors, guarded_facts, only
 
@@ -75,20 +75,6 @@ def is_plain_temporary(accesses: Accesses, buffer: Buffer) -> bool:
 
 def names_in(body: Body) -> set[Var | Buffer]:
     return {*buffers_used(body), *(it for it in expressions(body) if isinstance(it, Var))}
-
-
-def stranded(
-    used: set[Var | Buffer], cursor: Cursor[Block], depth: int, passed: Body = ()
-) -> list[Diagnostic]:
-    """Notes on the `used` names that are declared between `depth` and `cursor`, or in `passed`."""
-    way = cursor.path[depth:]
-    earlier = (stmt for it in way[1:] for stmt in it.siblings[: it.position])
-    return [
-        note(f"{name.name} is declared here", stmt.span)
-        for stmt in (*passed, *(it.stmt for it in way[:-1]), *earlier)
-        for name in declared(stmt)
-        if name in used
-    ]
 
 
 def without(block: Block, body: Body) -> Body:

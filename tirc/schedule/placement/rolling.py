@@ -43,8 +43,8 @@ from tirc.ir.walk import statements
 from tirc.schedule.buffers import Indices, Relocator, buffer_of
 from tirc.schedule.inverse import put
 from tirc.schedule.order import false_claim, runs_once
-from tirc.schedule.placement.instances import Instances, inside, trial
-from tirc.schedule.placement.motion import accesses_near, is_plain_temporary, names_in, opened, stranded
+from tirc.schedule.placement.instances import Instances, inside, stranded, trial
+from tirc.schedule.placement.motion import accesses_near, is_plain_temporary, names_in, opened
 from tirc.schedule.placement.splicing import Splicer
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 from tirc.schedule.tree import Cursor, only
