@@ -62,11 +62,23 @@ class _Failures(list):
         self += [report.nodeid] * report.failed
 
 
-def _first_failure(fault):
+def _failures(*arguments):
     failures = _Failures()
-    with fault.seeded(), contextlib.redirect_stdout(io.StringIO()):
-        pytest.main(["-x", "-p", "no:cacheprovider", fault.tests], [failures])
-    return failures[0] if failures else None
+    with contextlib.redirect_stdout(io.StringIO()):
+        pytest.main(["-x", "-p", "no:cacheprovider", *arguments], [failures])
+    return failures
+
+
+def _first_failure(fault):
+    """A test that fails without the fault too does not count."""
+    skipped = []
+    while True:
+        with fault.seeded():
+            failures = _failures(fault.tests, *skipped)
+        name = failures[0].partition("[")[0] if failures else None
+        if name is None or not _failures(name):
+            return name
+        skipped += ["--deselect", name]
 
 
 @click.command()

@@ -22,6 +22,8 @@ class Kind(NamedTuple):
     weight: float
     #: The chance that a case is scheduled first.
     scheduled: float = 0
+    #: The chance that one of its loads gets an odd index.
+    twisted: float = 0
 
 
 def _integers(generator, **options):
@@ -73,8 +75,8 @@ KINDS = {
     "reductions": Kind(_integers(reductions.random_reduction), 11, 0.7),
     "footprints": Kind(_integers(footprints.random_footprints, values="usual", libs=footprints.LIBS.copy), 4),
     "memory": Kind(_memory, 1),
-    "stencils": Kind(_stencils, 3, 0.25),
-    "products": Kind(_products, 2, 0.1),
+    "stencils": Kind(_stencils, 3, 0.25, twisted=0.4),
+    "products": Kind(_products, 2, 0.1, twisted=0.4),
     "graphs": Kind(_graphs, 2),
-    "networks": Kind(random_network, 4),
+    "networks": Kind(random_network, 4, twisted=0.3),
 }

@@ -56,8 +56,13 @@ def scheduled(case, module, rng):
     sch = Schedule(module, strict_float=case.strict_float)
     for _ in range(rng.randint(2, 8)):
         if any(only(For, block.path) for block in only(Block, cursors(sch.func))):
-            with suppress(TircError):
+            try:
                 rng.choice([_any_step] * 4 + [_placement, _staging])(sch, rng)
+            except TircError:
+                continue
+            except Exception as bug:
+                bug.add_note(f"after the steps\n{trace_text(sch)}")
+                raise
     steps, printed = trace_text(sch), _printed(case, sch.module)
     return printed if rng.random() < 0.4 else replace(case, schedule=steps), steps
 

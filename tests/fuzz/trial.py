@@ -13,6 +13,7 @@ import tirc
 from tests.auto.products import TARGETS
 from tests.fuzz import arrays, routes
 from tests.fuzz.kinds import KINDS
+from tests.fuzz.twists import twisted
 from tirc.backend.llvm import Target, statements
 from tirc.backend.llvm.target import Caches
 from tirc.driver.compilation import Compilation
@@ -140,6 +141,7 @@ class _Trial:
     def run(self, builds):
         kind, rng = KINDS[self.report.kind], self.rng
         case = kind.make(self.report.seed)
+        case = twisted(case, rng) if kind.twisted and rng.random() < kind.twisted else case
         try:
             case, module, expected = self.reference(case)
         except TircError as error:
