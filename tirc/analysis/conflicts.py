@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 #: With more pairs of a write and an access than this, the question is not asked.
 _MAX_PAIRS: Final = 400
+#: A ring only saves memory, so isl gets fewer steps for it than for a proof.
+_MAX_STEPS: Final = 500_000
 
 
 class _Use(NamedTuple):
@@ -49,7 +51,7 @@ class Conflicts:
         if not writes or len(writes) * len(uses) > _MAX_PAIRS:
             return None
         finder = _Finder(temporary, list(uses.values()))
-        distances = solve(lambda: _union([finder.distances(write) for write in writes]))
+        distances = solve(lambda: _union([finder.distances(write) for write in writes]), _MAX_STEPS)
         return None if distances is None else Conflicts(distances)
 
     def spread(self, axis: int, level: Sequence[int]) -> int | None:

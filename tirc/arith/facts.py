@@ -59,18 +59,27 @@ class Facts(Algebra):
         self._nesting = 0
         #: What `tirc.arith.simplify` made of an exact expression here, as an index or as a value.
         self.simplified: dict[tuple[Expr, bool], Expr | None] = {}
+        #: What follows from each guard, loop and let that was met here. A pass may walk a nest many times.
+        self._next: dict[tuple[object, ...], Self] = {}
 
     def _copy(self) -> Self:
         new = super()._copy()
-        new._forms, new.simplified, new._nesting = {}, {}, 0
+        new._forms, new.simplified, new._next, new._nesting = {}, {}, {}, 0
         return new
 
     # Learning
 
     def assume(self, condition: Expr, holds: bool = True, *, asserted: bool = False) -> Self:
-        facts = self.in_lanes(condition.dtype.lanes)
-        formula = facts.formula(condition)
-        return facts.given(formula if holds else opposite(formula), asserted=asserted)
+        if (new := self._next.get(key := (condition, holds, asserted))) is None:
+            facts = self.in_lanes(condition.dtype.lanes)
+            formula = facts.formula(condition)
+            new = facts.given(formula if holds else opposite(formula), asserted=asserted)
+            self._remember(key, new, condition.exact)
+        return new
+
+    def _remember(self, key: tuple[object, ...], new: Self, is_exact: bool) -> None:
+        if is_exact and new is not self:  # a value from memory is another unknown each time
+            self._next[key] = new
 
     def size(self, var: Var, low: int, high: int) -> Self:
         new = self.declare(var, Linear(low), Linear(high))
@@ -84,6 +93,12 @@ class Facts(Algebra):
         return self.declare(lane(lanes), ZERO, Linear(lanes - 1))
 
     def loop(self, var: Var, start: Expr, stop: Expr, step: int = 1) -> Self:
+        if (new := self._next.get(key := (var, start, stop, step, "loop"))) is None:
+            new = self._loop(var, start, stop, step)
+            self._remember(key, new, start.exact and stop.exact)
+        return new
+
+    def _loop(self, var: Var, start: Expr, stop: Expr, step: int) -> Self:
         if step == 1 and isinstance(start, Const) and isinstance(stop, Const):
             return self.declare(var, Linear(int(start.value)), Linear(int(stop.value) - 1))
         first, end = self.index(start), self.index(stop)
@@ -100,6 +115,12 @@ class Facts(Algebra):
         """
         if not (var.dtype.is_int or var.dtype.is_bool):
             return self
+        if (new := self._next.get(key := (var, value, expand, exact))) is None:
+            new = self._let(var, value, expand, exact)
+            self._remember(key, new, value.exact)
+        return new
+
+    def _let(self, var: Var, value: Expr, expand: bool, exact: bool) -> Self:
         facts = self.in_lanes(var.dtype.lanes)
         form = facts.index(value)
         if expand and not form.volatile and form.size < _LARGE:

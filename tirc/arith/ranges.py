@@ -13,6 +13,7 @@ from typing import Final, NamedTuple, Self
 
 from tirc.arith.layers import SMALL, extended
 from tirc.arith.linear import (
+    ONE,
     Atom,
     Choice,
     Division,
@@ -27,6 +28,7 @@ from tirc.arith.linear import (
     Test,
     conjuncts,
     factors_of,
+    forms_in,
     is_volatile,
     junction,
     opposite,
@@ -74,12 +76,13 @@ class Ranges:
         self._lasting: tuple[tuple[Formula, ...], Mapping[Atom, Interval]] | None = None
         self._intervals: dict[Atom, Interval] = {}
         self._searched: dict[tuple[Linear, int], int] = {}
+        self._quotient_limits: dict[Atom, Linear | None] = {}
         self._unfinished = 0  # intervals that are being worked out
 
     def _copy(self) -> Self:
         new = object.__new__(type(self))
         new.__dict__ = self.__dict__.copy()
-        new._intervals, new._searched = {}, {}
+        new._intervals, new._searched, new._quotient_limits = {}, {}, {}
         return new
 
     def _keep_answers(self, old: Self, but: Var | None = None) -> None:
@@ -111,8 +114,8 @@ class Ranges:
         new._declared += var not in self.domains
         new._limit(var, least, most)
         if low.terms != high.terms:
-            new._learn(high - low)
-            new._resolve_alternatives()
+            new._learn(room := high - low)
+            new._resolve_alternatives([room])
         elif var not in self._limits and var not in self._related:
             new._keep_answers(self, but=var)
         return new
@@ -129,8 +132,7 @@ class Ranges:
             new.asserted = (*self.asserted[-_INEQUALITIES_KEPT:], *parts)
         else:
             new.guards = self.guards + parts
-        if new._learn_tests(formula):
-            new._resolve_alternatives()
+        new._resolve_alternatives(new._learn_tests(formula))
         return new
 
     def uncertain(self) -> Self:
@@ -154,16 +156,19 @@ class Ranges:
         if self._lasting and (isinstance(atom, Var) or not atom.volatile):
             self._lasting = self._lasting[0], extended(self._lasting[1], atom, (low, high))
 
-    def _learn_tests(self, formula: Formula) -> bool:
+    def _learn_tests(self, formula: Formula) -> list[Linear]:
         forms = [form for it in conjuncts(formula) if isinstance(it, Test) for form in self._implied(it)]
         for form in forms:
             self._learn(form)
-        return bool(forms)
+        return forms
 
-    def _resolve_alternatives(self) -> None:
-        """Learns `b` from an earlier `a or b`, once `a` is false."""
+    def _resolve_alternatives(self, learnt: list[Linear]) -> None:
+        """Learns `b` from an earlier `a or b`, once something about their variables makes `a` false."""
         for known in self.guards[-_ALTERNATIVES_KEPT:] + self.asserted[-_ALTERNATIVES_KEPT:]:
-            if isinstance(known, Junction):
+            if not isinstance(known, Junction):
+                continue
+            mentioned = frozenset[Var]().union(*(form.vars for form in forms_in(known)))
+            if any(form.vars <= mentioned for form in learnt):
                 self._learn_tests(junction("or", [self.reduce(part) for part in known.parts]))
 
     def _implied(self, test: Test) -> list[Linear]:
@@ -193,7 +198,7 @@ class Ranges:
                 self._learn(
                     dividend - divisor * low if coefficient > 0 else divisor * (high + 1) - dividend - 1
                 )
-        self._intervals, self._searched = {}, {}
+        self._intervals, self._searched, self._quotient_limits = {}, {}, {}
 
     # Asking
 
@@ -321,8 +326,9 @@ class Ranges:
         self, form: Linear, known: tuple[Linear, ...]
     ) -> Iterator[tuple[int, list[Linear], tuple[Linear, ...]]]:
         """Each `(scale, cases, unused)` has `scale * form >= min(cases)`."""
+        products = [term for term in form.terms if isinstance(term, Product)]
         for position, inequality in enumerate(known):
-            if (pair := self._cancel(form, inequality)) is not None:
+            if (pair := self._cancel(form, products, inequality)) is not None:
                 yield pair[0], [pair[1]], known[position + 1 :]
         if (pivot := self._pivot(form)) is None:
             return
@@ -332,19 +338,17 @@ class Ranges:
             for scale, bounds in self._symbolic_bounds(pivot, lower=rising):
                 yield scale, [bound * slope + rest * scale for bound in bounds], known
 
-    def _cancel(self, form: Linear, inequality: Linear) -> tuple[int, Linear] | None:
+    def _cancel(self, form: Linear, products: list[Product], inequality: Linear) -> tuple[int, Linear] | None:
         """`(scale, scale * form - m * inequality)` for an `m >= 0` that cancels a term."""
         for atom, coefficient in inequality.terms.items():
-            for term, weight in form.terms.items():
-                if weight * coefficient < 0:
+            terms: list[Atom] = [term for term in products if atom in term.factors] if products else []
+            if len(inequality.terms) > 1 and atom in form.terms:  # intervals cover a lone term
+                terms = [term for term in form.terms if term == atom or term in terms] if terms else [atom]
+            for term in terms:
+                if (weight := form.terms[term]) * coefficient < 0:
                     continue
-                if isinstance(term, Product) and term != atom and atom in term.factors:
-                    multiplier = Linear.of(term).factor(atom)[0]
-                    if self._plain_lower(multiplier) < 0:
-                        continue
-                elif len(inequality.terms) > 1 and term == atom:  # intervals cover a lone term
-                    multiplier = Linear(1)
-                else:
+                multiplier = ONE if term == atom else Linear.of(term).factor(atom)[0]
+                if self._plain_lower(multiplier) < 0:
                     continue
                 common = gcd(weight, coefficient)
                 scale = abs(coefficient) // common
@@ -385,7 +389,7 @@ class Ranges:
             case Quotient(dividend, divisor) if not divisor.terms:
                 yield divisor.constant, [dividend - divisor + 1 if lower else dividend]
             case Quotient(dividend, divisor):
-                bound = None if lower else self.quotient_limit(dividend, divisor)
+                bound = None if lower else self._remembered_limit(atom, dividend, divisor)
                 yield 1, [Linear(self.interval(atom)[not lower]) if bound is None else bound]
             case Remainder(_, divisor):
                 yield 1, [Linear(0) if lower else divisor - 1]
@@ -395,9 +399,18 @@ class Ranges:
             case Extreme(_, a, b) | Choice(_, a, b):
                 yield 1, [a, b]
 
+    def _remembered_limit(self, atom: Atom, dividend: Linear, divisor: Linear) -> Linear | None:
+        if atom not in self._quotient_limits:
+            self._quotient_limits[atom] = self.quotient_limit(dividend, divisor)
+        return self._quotient_limits[atom]
+
     def quotient_limit(self, dividend: Linear, divisor: Linear) -> Linear | None:
         """`m - 1`, if `dividend < m * divisor` is known, as it is for a loop fused from two."""
-        ceilings = [dividend + known for known in self._inequalities]
+        ceilings = [
+            dividend + known
+            for known in self._inequalities
+            if any(weight * known.terms.get(atom, 0) < 0 for atom, weight in dividend.terms.items())
+        ]
         if isinstance(var := dividend.atom, Var) and var in self.domains:
             ceilings.append(self.domains[var].high)
         elif isinstance(inner := dividend.atom, Quotient):  # fused from three

@@ -166,15 +166,14 @@ class Instance:
 def _context() -> islpy.Context:
     import islpy
 
-    context = islpy.Context()
-    context.set_max_operations(_MAX_OPERATIONS)
-    return context
+    return islpy.Context()
 
 
-def solve(question: Callable[[], _T]) -> _T | None:
+def solve(question: Callable[[], _T], steps: int = _MAX_OPERATIONS) -> _T | None:
     """The answer to a question that uses isl, or None if isl runs out of steps."""
     import islpy
 
+    _context().set_max_operations(steps)
     _context().reset_operations()
     try:
         return question()
