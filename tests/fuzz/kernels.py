@@ -300,27 +300,43 @@ class _Kernel(Expressions):
             forms |= {self.temporary: 4, self.carry: 2, self.window: 1.5, self.call: 0.5, self.threads: 0.5}
         return self.rng.choices(list(forms), list(forms.values()))[0](scope, depth)
 
-    def case(self):
-        rng, arrays = self.rng, tuple(self.array("A") for _ in range(self.rng.randint(2, 3)))
+    def whole(self, scope):
+        body = []
+        for _ in range(self.rng.choice([1, 1, 2])):
+            body += [f"if {self.condition(scope)}:", "    return"] if body and self.chance(0.1) else []
+            target = self.rng.choice(scope.arrays[1:])
+            body += self.fill(scope, target) if self.chance(0.25) else self.statement(scope, 3)
+        return body
+
+    def formula(self, scope):
+        """One store in one loop, so that no later store hides a wrong value."""
+        *inputs, target = scope.arrays
+        headers, counter = self.sweep(target.shape[0], ("range", "T.vectorized"))
+        inner = Scope(tuple(inputs), (counter,), scope.scalars)
+        headers += [f"if {self.guard(inner)}:"] * self.chance(0.25)
+        value = self.count(inner, 3) if self.chance(0.25) else self.value(inner, target.dtype, 3)
+        return _under(headers, [f"{target.name}[{counter.text}] = {value}"])
+
+    def case(self, arrays, write):
+        rng = self.rng
         scalars = tuple((self.name("p"), rng.choice(self.types)) for _ in range(rng.choice([0, 0, 1])))
-        scope = Scope(arrays, scalars=scalars)
         params = [*map(self.parameter, arrays), *(f"{name}: T.{dtype}" for name, dtype in scalars)]
         params += [f'{name.upper()}: T.Buffer(({name},), "int8")' for name in self.sizes]
-        body = []
-        for _ in range(rng.choice([1, 1, 1, 2])):
-            body += [f"if {self.condition(scope)}:", "    return"] if body and self.chance(0.1) else []
-            body += (
-                self.fill(scope, rng.choice(arrays[1:])) if self.chance(0.35) else self.statement(scope, 3)
-            )
-        main = ["@T.prim_func", *_under([f"def main({', '.join(params)}):"], body)]
-        lines = [f'{name} = TypeVar("{name}")' for name in self.sizes]
-        lines += (
-            ["@I.ir_module", *_under(["class Module:"], self.functions + main)] if self.functions else main
-        )
-        text = "\n".join([*lines, ""])
+        body = write(Scope(tuple(arrays), scalars=scalars))
+        lines = ["@T.prim_func", *_under([f"def main({', '.join(params)}):"], body)]
+        if self.functions:
+            lines = ["@I.ir_module", *_under(["class Module:"], self.functions + lines)]
+        text = "\n".join([*(f'{name} = TypeVar("{name}")' for name in self.sizes), *lines, ""])
         return Case(text, self.sizes, values="awkward", strict_float=self.strict_float, libs=externs)
 
 
 def random_kernel(seed):
     """Its loop kinds may be false."""
-    return _Kernel(random.Random(seed)).case()
+    writer = _Kernel(random.Random(seed))
+    return writer.case([writer.array("A") for _ in range(writer.rng.randint(2, 3))], writer.whole)
+
+
+def random_formula(seed):
+    writer = _Kernel(random.Random(seed))
+    arrays = [Array(name, (writer.extents[0],), writer.rng.choice(writer.types)) for name in "AB"]
+    return writer.case(arrays, writer.formula)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tests import programs
 from tests.auto import pipelines, products
 from tests.fuzz.case import Case
-from tests.fuzz.kernels import random_kernel
+from tests.fuzz.kernels import random_formula, random_kernel
 from tests.fuzz.networks import random_network
 from tests.graphs import random_graphs
 from tests.memory import programs as memory
@@ -67,16 +67,17 @@ def _graphs(seed):
 
 
 KINDS = {
-    "kernels": Kind(random_kernel, 58, 0.15),
-    "loops": Kind(_integers(programs.random_program), 3, 0.4),
-    "nests": Kind(_nests, 4, 0.9),
-    "chains": Kind(_chains, 5, 0.8),
-    "sharing": Kind(_integers(stages.shared_buffers), 3, 0.7),
-    "reductions": Kind(_integers(reductions.random_reduction), 11, 0.7),
-    "footprints": Kind(_integers(footprints.random_footprints, values="usual", libs=footprints.LIBS.copy), 4),
-    "memory": Kind(_memory, 1),
-    "stencils": Kind(_stencils, 3, 0.25, twisted=0.4),
-    "products": Kind(_products, 2, 0.1, twisted=0.4),
-    "graphs": Kind(_graphs, 2),
-    "networks": Kind(random_network, 4, twisted=0.3),
+    "formulas": Kind(random_formula, 48),
+    "kernels": Kind(random_kernel, 27, 0.2),
+    "loops": Kind(_integers(programs.random_program), 1.5, 0.4),
+    "nests": Kind(_nests, 2, 0.9),
+    "chains": Kind(_chains, 2.5, 0.8),
+    "sharing": Kind(_integers(stages.shared_buffers), 1.5, 0.7),
+    "reductions": Kind(_integers(reductions.random_reduction), 7, 0.7),
+    "footprints": Kind(_integers(footprints.random_footprints, values="usual", libs=footprints.LIBS.copy), 2),
+    "memory": Kind(_memory, 0.5),
+    "stencils": Kind(_stencils, 2, 0.25, twisted=0.4),
+    "products": Kind(_products, 1.5, 0.1, twisted=0.4),
+    "graphs": Kind(_graphs, 1),
+    "networks": Kind(random_network, 3.5, twisted=0.3),
 }
