@@ -10,6 +10,8 @@ stray, however later stages cancel, amplify or branch on the difference. What ne
 Where one order overflows and another does not, any value is right, so the helper gives a *wild* one:
 NaN, an infinity or a plain number, by turns. A *probe* makes every operation wild but the additions of
 small integers, which are exact in any order. What a probe does not move must be exact as well.
+No shake hits an equality of floats, which another order may. So a shake for *ties* reads `a == b` as
+`a >= b`, which changes from one shake to the next just where the two are within reach of each other.
 """
 
 from __future__ import annotations
@@ -67,6 +69,7 @@ class Shake(NamedTuple):
     number: int
     gain: int = 1
     probes: bool = False
+    ties: bool = False
 
 
 class Licences(NamedTuple):
@@ -77,9 +80,11 @@ class Licences(NamedTuple):
 
 
 def shaken(module: Module, shake: Shake, licences: Licences) -> Module | None:
-    """None if nothing in `module` has a licence."""
+    """None if nothing in `module` has a licence, or if it has no ties to shake."""
     shaker = _Shaker(shake, licences)
     functions = [shaker.func(func) for func in module.functions]
+    if shake.ties and not shaker.has_ties:
+        return None
     return replace(module, functions=(*functions, *shaker.helpers.values())) if shaker.helpers else None
 
 
@@ -94,6 +99,7 @@ class _Shaker(Rewriter):
     def __init__(self, shake: Shake, licences: Licences) -> None:
         super().__init__()
         self.helpers: dict[object, PrimFunc] = {}
+        self.has_ties = False
         self._shake, self._licences = shake, licences
         self._random = random.Random(shake.number // 2)
         self._counters: list[Var] = []
@@ -145,6 +151,9 @@ class _Shaker(Rewriter):
                 return self._call(
                     _Helper.approximate, new.dtype, new.dtype, 1, new, self._key(self._counters)
                 )
+            case Binary("==" | "!=" as op, a, b) if self._shake.ties and a.dtype.is_float:
+                self.has_ties = True
+                return Binary(">=", a, b) if op == "==" else Not(Binary(">=", a, b))
             case Binary("<" | "<=" | ">" | ">=" | "==" | "!=", a, b) if self._licences.splits_argmax:
                 if self._held(a) or self._held(b):
                     return self._call(_Helper.compare, a.dtype, a.dtype, 1, a, b, new)

@@ -42,6 +42,14 @@ def unequal(a: Array, b: Array) -> Array:
         return np.asarray(((a != b) | (np.signbit(a) != np.signbit(b))) & ~(np.isnan(a) & np.isnan(b)))
 
 
+def _distances(a: Array, b: Array) -> Array:
+    """Infinite where there is no measure of it."""
+    if a.dtype.kind in "iub":
+        return np.where(unequal(a, b), np.inf, 0)
+    distance = abs(a.astype(np.float64) - b.astype(np.float64))
+    return np.where(unequal(a, b), np.where(np.isnan(distance), np.inf, distance), 0)
+
+
 class _Suspects:
     """Those of one array."""
 
@@ -49,31 +57,29 @@ class _Suspects:
         self.places = np.flatnonzero(unequal(expected, actual))
         self._shape, self._pooled = expected.shape, pooled
         self._expected = self._pick(expected)
-        self._distance = self._distance_to(self._pick(actual))
+        self._distance = _distances(self._expected, self._pick(actual))
         self._moved = np.zeros(self.places.size, bool)
         self._probed = np.ones(self.places.size, bool)
-        self._spread, self._loud = np.zeros((2, self.places.size))
+        self._spread = np.zeros(self.places.size)
+        self._loud: Array | None = None
+        #: What shaken values are measured from. Shakes for ties run another program, so they bring their own.
+        self._origin = self._expected
 
     def _pick(self, array: Array) -> Array:
         return np.asarray(array.reshape(-1)[self.places])
-
-    def _distance_to(self, values: Array) -> Array:
-        """Infinite where there is no measure of it."""
-        differs = unequal(self._expected, values)
-        if values.dtype.kind in "iub":
-            return np.where(differs, np.inf, 0)
-        distance = abs(values.astype(np.float64) - self._expected.astype(np.float64))
-        return np.where(differs, np.where(np.isnan(distance), np.inf, distance), 0)
 
     def observe(self, shake: Shake, array: Array) -> None:
         values = self._pick(array)
         if shake.probes:
             self._probed = unequal(self._expected, values) | (self._probed & (shake.number > 0))
         elif shake.gain > 1:
-            self._loud = np.maximum(self._loud, self._distance_to(values))
+            self._loud = np.maximum(
+                0 if self._loud is None else self._loud, _distances(self._expected, values)
+            )
         else:
-            self._moved |= unequal(self._expected, values)
-            self._spread = np.maximum(self._spread, self._distance_to(values))
+            self._origin = values if shake.ties and not shake.number else self._origin
+            self._moved |= unequal(self._origin, values)
+            self._spread = np.maximum(self._spread, _distances(self._origin, values))
 
     @property
     def allowed(self) -> Array:
@@ -86,16 +92,17 @@ class _Suspects:
 
     @property
     def is_noise(self) -> Array:
-        """Where shaking leaves no digit of the value standing."""
-        return np.asarray(self._moved & (4 * self._spread >= abs(self._expected.astype(np.float64))))
+        """Where shaking leaves hardly a digit of the value standing."""
+        return np.asarray(self._moved & (64 * self._spread >= abs(self._expected.astype(np.float64))))
 
     @property
     def left(self) -> Array:
         allowed = self.allowed
         is_near = (self._distance <= allowed) & self._probed & (self._moved | (self._pooled & (allowed > 0)))
+        if self._loud is None:
+            return np.asarray(~is_near)
         # At a pole or a step, louder shakes move it no further, and no distance says what is too far.
-        is_unstable = self.is_noise & (self._loud > 0) & (self._loud * 16 < self._spread * _LOUD)
-        return np.asarray(~(is_near | is_unstable))
+        return np.asarray(~(is_near | (self.is_noise & (self._loud * 16 <= self._spread * _LOUD))))
 
     def first(self, key: Key) -> Element:
         left = np.flatnonzero(self.left)
@@ -136,7 +143,7 @@ def unexplained(
         if (outcome := shaken(shake)) is None:
             return False
         if outcome.error or any(outcome.arrays[key].shape != expected[key].shape for key in arrays):
-            if shake.probes or shake.gain > 1:  # such values may well break an index
+            if shake != Shake(shake.number):  # no right compilation goes that far
                 return False
             raise Unsettled
         for key, suspects in arrays.items():
@@ -148,7 +155,10 @@ def unexplained(
     while left and idle < patience and observe(Shake(number)):
         number, before, left = number + 1, left, count()
         idle = 0 if left * 2 <= before else idle + 1
-    if left and all(it.is_noise[it.left].all() for it in arrays.values()):
+    for number in range(2 if is_heavy else 10):
+        if not count() or not observe(Shake(number, ties=True)):
+            break
+    if count() and all(it.is_noise[it.left].all() for it in arrays.values()):
         for number in range(4):
             observe(Shake(number, _LOUD))
     if is_whole and not count():
