@@ -39,7 +39,7 @@ class Net:
 
     def _type(self, tensor, kind="R.Tensor"):
         shape, dtype = self.types[tensor]
-        sizes = "".join("n, " if it == "n" else f"T.int64({it}), " for it in shape)
+        sizes = "".join(f"{it}, " if isinstance(it, str) else f"T.int64({it}), " for it in shape)
         return f'{kind}(({sizes}), "{dtype}")'
 
     def op(self, shape, value, over=(), start="0", dtype="float32"):
@@ -53,7 +53,7 @@ class Net:
         used = list(dict.fromkeys(re.findall(r"\b[xwt]\d+\b", value)))
         axes, target = spatial + reducing, f"{name}[{', '.join(spatial) or '()'}]"
         loops = ", ".join(f"i{it}" for it in axes)
-        extents = ", ".join(it if it == "n" else f"T.int64({it})" for it in (*shape, *over))
+        extents = ", ".join(it if isinstance(it, str) else f"T.int64({it})" for it in (*shape, *over))
         init = f"with T.init():\n                    {target} = {start}\n                " if over else ""
         self.kernels.append(f"""
     @T.prim_func(private=True)

@@ -62,17 +62,18 @@ def test_a_u_net_with_odd_sizes(hardware):
     assert (2, 14, 10, 36) not in stored(module)
 
 
-@pytest.mark.parametrize("constants", [False, True])
-def test_attention_keeps_its_scores_inside_one_kernel_whatever_reshapes_lie_between(constants):
-    net = Net()
-    x = net.input(13, 16)
-    q, k, v = (net.op((2, 13, 8), f"{net.dense(x, 16)}[b, a * 8 + c]") for _ in range(3))
-    scores = net.op((2, 13, 13), f"@ + {q}[a, b, r] * {k}[a, c, r]", (8,))
-    weights = net.softmax(net.op((26, 13), f"{scores}[a // 13, a % 13, b] * 0.35"))
-    mixed = net.op((2, 13, 8), f"@ + {weights}[a * 13 + b, r] * {v}[a, r, c]", (13,))
-    module = fused(net, net.dense(net.op((13, 16), f"{mixed}[b // 8, a, b % 8]"), 16), constants=constants)
+@pytest.mark.parametrize(("n", "constants"), [(13, False), (13, True), ("n", True)])
+def test_attention_keeps_its_scores_inside_one_kernel_whatever_reshapes_lie_between(n, constants):
+    net, rows = Net(), "n * 2" if n == "n" else n * 2
+    x = net.input(n, 16)
+    q, k, v = (net.op((2, n, 8), f"{net.dense(x, 16)}[b, a * 8 + c]") for _ in range(3))
+    scores = net.op((2, n, n), f"@ + {q}[a, b, r] * {k}[a, c, r]", (8,))
+    weights = net.softmax(net.op((rows, n), f"{scores}[a // {n}, a % {n}, b] * 0.35"))
+    weights = net.op((2, n, n), f"{weights}[(a * {n} + b) % ({rows}), c]")
+    mixed = net.op((2, n, 8), f"@ + {weights}[a, b, r] * {v}[a, r, c]", (n,))
+    module = fused(net, net.dense(net.op((n, 16), f"{mixed}[b // 8, a, b % 8]"), 16), constants=constants)
     assert len(calls(module)) == 5
-    assert all(np.prod(shape) == 13 * 16 for shape in stored(module))
+    assert all(shape.count(n) == 1 for shape in stored(module))
 
 
 @machines

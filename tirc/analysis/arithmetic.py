@@ -2,7 +2,7 @@
 
 An operation on values counts once for each lane, a fused multiply-add twice, and index arithmetic,
 conversions and choices not at all. Both sides of a branch count. A loop whose bounds move with an outer one
-counts as at that loop's middle.
+counts as at that loop's middle, but for its first and last iterations, where tiles are cut short.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from math import prod
+from typing import Final
 
 from tirc.arith import Facts
 from tirc.arith.algebra import evaluate
@@ -29,7 +30,10 @@ from tirc.ir import (
     Var,
     While,
 )
-from tirc.ir.walk import subexprs
+from tirc.ir.walk import statements, subexprs, variables
+
+#: Each loop whose ends count apart triples the work, so only those this far out do.
+_MAX_DEPTH: Final = 6
 
 
 class _Unknown(Exception):
@@ -83,7 +87,12 @@ def _executions(body: Body, values: dict[Var, int], times: int) -> Iterator[tupl
         if isinstance(stmt, For):
             start, stop = _value(stmt.start, values), _value(stmt.stop, values)
             trips = max(0, -((start - stop) // stmt.step))
-            yield from _executions(stmt.body, values | {stmt.var: (start + stop) // 2}, times * trips)
+            bounds = (expr for it in statements(stmt.body) if isinstance(it, For) for expr in it.exprs)
+            parts = [(trips // 2, trips)]
+            if trips > 1 and len(values) < _MAX_DEPTH and stmt.var in variables(*bounds):
+                parts = [(0, 1), ((trips - 1) // 2, trips - 2), (trips - 1, 1)]
+            for at, count in parts:
+                yield from _executions(stmt.body, values | {stmt.var: start + at * stmt.step}, times * count)
             continue
         yield stmt, times
         for inner in stmt.bodies:

@@ -17,7 +17,7 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple, TypeAlias
 
-from tirc.arith import ZERO, Facts, Linear, to_expr
+from tirc.arith import ONE, ZERO, Facts, Linear, to_expr
 from tirc.arith.simplify import simplify_value
 from tirc.errors import Span
 from tirc.ir import INT64, Buffer, Const, Expr, Load, Var
@@ -155,16 +155,18 @@ class Piece:
         place = tuple(put(index, forms, new.facts) for index in self.place)
         return replace(new, place=place).mapped(Rewriter(values).expr).simplified()
 
-    def split(self, loop: Loop, size: int) -> Piece:
+    def split(self, loop: Loop, size: Linear | int) -> Piece:
         """With two loops for one, of which the inner has `size` iterations. That divides its extent."""
-        high, low = loop.var.fresh(), loop.var.fresh()
+        high, low, inner = loop.var.fresh(), loop.var.fresh(), Linear(size) if isinstance(size, int) else size
 
         def finer(extents: Extents) -> Extents:
-            digits = {high: Linear(loop.size // size), low: Linear(size)}
-            groups = (digits if var is loop.var else {var: it} for var, it in extents.items())
+            groups = (
+                {high: self.facts.divide(it, inner), low: inner} if var is loop.var else {var: it}
+                for var, it in extents.items()
+            )
             return {var: it for group in groups for var, it in group.items()}
 
-        point = {loop.var: Linear.of(high) * size + Linear.of(low)}
+        point = {loop.var: Linear.of(high) * inner + Linear.of(low)}
         return self.moved(point, finer(self.extents), finer(self.fold.extents if self.fold else {}))
 
     def joining(self, other: Piece) -> Piece:
@@ -176,9 +178,9 @@ class Piece:
         for place, index in zip(self.place, indices, strict=True):
             digits, offset = place.split_vars(self.extents)
             rest = index - offset
-            for var, weight in sorted(digits.terms.items(), key=lambda term: -term[1]):
-                assert isinstance(var, Var)
-                point[var], rest = facts.divmod(rest, weight)
+            weights = {var: digits.slope(var) or ONE for var in self.extents if var in digits.vars}
+            for var in sorted(weights, key=lambda var: -guess(weights[var])):
+                point[var], rest = facts.divmod(rest, weights[var])
         return point
 
 

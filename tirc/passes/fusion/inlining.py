@@ -8,17 +8,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from math import prod
 from typing import Final
 
-from tirc.arith import ONE, Linear
-from tirc.arith.linear import tests_in
+from tirc.arith import ONE, ZERO, Linear
+from tirc.arith.linear import Division, tests_in
+from tirc.arith.ranges import long_division
 from tirc.ir import Buffer, Const, Expr, Load, Select, Var
 from tirc.ir.rewrite import substitute
 from tirc.ir.walk import size, subexprs
 from tirc.passes.auto.digits import divided
+from tirc.passes.auto.stages import Loop
 from tirc.passes.fusion.formulas import Formula, Network, Piece, index_of
 
 #: No formula grows past this many nodes, nor is cut into more pieces.
@@ -71,9 +73,21 @@ def _replace(net: Network, tensor: Buffer, formula: Formula) -> None:
 
 def by_digits(piece: Piece) -> Piece:
     """With each loop split by what an index divides it by, so that accesses move in even steps."""
-    while found := next(divided(piece.reads, (*piece.spatial, *piece.reducing)), None):
+    while found := next(_digits(piece), None):
         piece = piece.split(*found)
     return piece
+
+
+def _digits(piece: Piece) -> Iterator[tuple[Loop, Linear | int]]:
+    loops = (*piece.spatial, *piece.reducing)
+    yield from divided(piece.reads, loops)
+    symbolic = {Linear.of(loop.var): loop for loop in loops if loop.extent is None}
+    for atom in (atom for use in piece.reads for index in use.indices for atom in index.terms):
+        if isinstance(atom, Division) and (loop := symbolic.get(atom.dividend)):
+            size, sizes = atom.divisor, piece.sizes
+            count, spare = long_division(piece.facts.domains[loop.var].high + 1, size)
+            if spare == ZERO and size.vars <= sizes.sizes and all(map(sizes.nonnegative, (count, size))):
+                yield loop, size
 
 
 def _is_move(piece: Piece) -> bool:

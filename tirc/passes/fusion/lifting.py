@@ -14,8 +14,9 @@ from tirc.analysis.graph.calls import Passing
 from tirc.analysis.reduction import needs_licence, update_of
 from tirc.analysis.scope import entry_facts
 from tirc.arith import ONE, ZERO, Facts, Linear
-from tirc.ir import INT64, Alloc, Buffer, BufferUse, Const, Expr, For, Let, Load, PrimFunc, Store, Var
+from tirc.ir import INT64, Alloc, Binary, Buffer, BufferUse, Const, Expr, For, Let, Load, PrimFunc, Store, Var
 from tirc.ir.build import cast, int_value
+from tirc.ir.expr import DIVISIONS
 from tirc.ir.graph import Binding
 from tirc.ir.rewrite import Rewriter, substitute
 from tirc.ir.stmt import is_hint
@@ -77,6 +78,8 @@ def _definition(stage: Stage, entry: Facts) -> Definition | None:
                 return None
     (store,) = Rewriter(values).body(stage.stores)
     assert isinstance(store, Store)
+    if facts.may_divide_by_zero(store.value):
+        store = replace(store, value=Loads(lambda load: _normal(load, facts)).expr(store.value))
     if size(store.value) > _MAX_NODES or facts.may_divide_by_zero(store.value):
         return None
     if any(isinstance(it, BufferUse) and not _is_element(it) for it in subexprs(store.value)):
@@ -103,6 +106,18 @@ def _definition(stage: Stage, entry: Facts) -> Definition | None:
         return None  # with a constant in place of its total, a comparison would cease to wrap
     start = _start(stage)
     return None if start is None else Definition(store, stops, tuple(axes), start, block.name)
+
+
+def _normal(load: Load, facts: Facts) -> Load:
+    """Without the divisions that a reshape spells out. In an index, a divisor `n * 12` cannot wrap."""
+    divisors = [it.b for it in subexprs(*load.indices) if isinstance(it, Binary) and it.op in DIVISIONS]
+    if all(it.exact for it in load.indices) and all(
+        facts.nonnegative(facts.index(it) - 1) for it in divisors
+    ):
+        return Load(
+            load.buffer, tuple(index_of(facts.index(it), facts) for it in load.indices), load.mask, load.span
+        )
+    return load
 
 
 def _are_hints(attrs: tuple[tuple[str, object], ...]) -> bool:
