@@ -7,11 +7,12 @@ from typing import Final, NamedTuple
 
 from tirc.analysis.access import Accesses, Site, first_barrier, is_barrier
 from tirc.errors import TircError, note
-from tirc.ir import Buffer, Call, Callee, For, Stmt, Var
+from tirc.ir import INT32, Buffer, Call, Callee, For, Stmt, Var
 from tirc.ir.build import int_value
-from tirc.ir.collective import THREAD_AXES
-from tirc.ir.shuffles import shuffle_call
+from tirc.ir.collective import THREAD_AXES, Digit, X
+from tirc.ir.shuffles import WARP, shuffle_call
 from tirc.ir.walk import expressions, handles_of, statements
+from tirc.ir.wmma import wmma_call
 from tirc.passes.gpu.barriers import Races
 from tirc.passes.gpu.independence import InOrder, side_by_side
 from tirc.passes.gpu.updates import updates_in
@@ -39,6 +40,16 @@ class Bindings:
         for site in accesses.loop_sites.values():
             if isinstance(loop := site.stmt, For) and loop.thread in THREAD_AXES and loop.var not in in_order:
                 self.of[loop.var] = self._bind(site, loop)
+        self.threads: Final = self._block()
+
+    def _block(self) -> list[Digit]:
+        """Threads enough for each loop, and whole warps along x for wmma calls."""
+        extents = {X: 1}
+        for binding in self.of.values():
+            extents[binding.axis] = max(extents.get(binding.axis, 1), binding.extent)
+        if any(map(wmma_call, self.sites)):
+            extents[X] = -(-extents[X] // WARP) * WARP
+        return [Digit(it, Var(f"t{it[-1]}", INT32), extents[it]) for it in THREAD_AXES if it in extents]
 
     @property
     def loops(self) -> list[For]:

@@ -15,7 +15,7 @@ from tirc.analysis.access import first_barrier
 from tirc.analysis.scope import may_jump
 from tirc.arith import Facts
 from tirc.errors import Span
-from tirc.ir import BOOL, Body, Expr, For, If, Let, LoopKind, Select, Stmt, Var, While
+from tirc.ir import BOOL, AddressOf, Body, Expr, For, If, Let, LoopKind, Select, Stmt, Var, View, While
 from tirc.ir.build import TRUE, all_of, cast, integer, negate
 from tirc.ir.rewrite import with_bodies
 from tirc.ir.shuffles import shuffle_call
@@ -38,7 +38,12 @@ def when(guard: Expr, body: Body) -> Body:
 def declared_for_all(stmt: Stmt, guard: Expr) -> Stmt:
     """A declaration that only the threads under `guard` use, in a form that harms none of the others."""
     is_harmless = not reads_memory(*stmt.exprs) and not any(map(Facts().may_divide_by_zero, stmt.exprs))
-    if guard == TRUE or is_harmless or shuffle_call(stmt):
+    if guard == TRUE or shuffle_call(stmt):
+        return stmt
+    if is_harmless and isinstance(stmt, View) and isinstance(place := stmt.data, AddressOf) and guard.exact:
+        indices = (Select(guard, it, cast(integer(0), it.dtype)) for it in place.args)
+        return replace(stmt, data=place.with_args(tuple(indices)))
+    if is_harmless:
         return stmt
     if not isinstance(stmt, Let) or stmt.var.dtype.kind == "handle" or (stmt.var.exact and not guard.exact):
         raise Diverges(stmt.span)

@@ -98,8 +98,9 @@ class Homes:
         if buffer in self.private:
             return (alloc,)
         writes = [it.site.stmt for it in bindings.accesses.of.get(buffer, ()) if it.writes]
+        extents = {it.axis: it.extent for it in bindings.threads}
         owners = [
-            Digit(it.axis, it.loop.var, it.extent)
+            Digit(it.axis, it.loop.var, extents[it.axis])
             for it in bindings.around(alloc)
             if not is_shared(buffer) and not it.variation.writes.isdisjoint(writes)
         ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from tirc.analysis.access import Accesses, first_barrier, is_thread
@@ -11,7 +10,7 @@ from tirc.arith import Facts
 from tirc.errors import TircError, note
 from tirc.ir import INT32, Alloc, Body, For, PrimFunc, Stmt, Var
 from tirc.ir.build import integer
-from tirc.ir.collective import THREAD_AXES, Digit, count, threads_of
+from tirc.ir.collective import THREAD_AXES, count, threads_of
 from tirc.ir.shuffles import shuffle_call
 from tirc.ir.stmt import REDUCE
 from tirc.ir.walk import statements
@@ -26,7 +25,7 @@ from tirc.passes.gpu.homes import Homes
 from tirc.passes.gpu.independence import InOrder
 from tirc.passes.gpu.nests import counting
 from tirc.passes.gpu.outline import Host
-from tirc.passes.gpu.threads import Mapper, block_of
+from tirc.passes.gpu.threads import Mapper
 from tirc.passes.gpu.variation import Variation
 from tirc.passes.gpu.virtual_threads import distinct
 
@@ -80,13 +79,13 @@ class KernelMaker:
             message = f"this kernel does not use tensor cores, because {objection.message}"
             self._context.remark(objection.span, message)
             raise _NoTensorCores
-        threads = block_of(bindings)
-        _require_same_warps(bindings, threads)
+        threads = bindings.threads
+        _require_same_warps(bindings)
         block = tuple(
             counting(it.index, integer(it.extent), (), it.axis) for it in threads if isinstance(it.index, Var)
         )
         try:
-            body = distinct(Mapper(bindings, homes, threads).mapped(plain.body))
+            body = distinct(Mapper(bindings, homes).mapped(plain.body))
             kernel = Kernel(plain.grid, tuple(homes.shared), block, body)
             return self._with_barriers(kernel) if count(threads) > 1 else kernel
         except Diverges as parting:
@@ -115,9 +114,9 @@ class _NoTensorCores(Exception):
     """The kernel's wmma calls are to be written out as loops."""
 
 
-def _require_same_warps(bindings: Bindings, threads: Sequence[Digit]) -> None:
+def _require_same_warps(bindings: Bindings) -> None:
     """Refuses a shuffle whose threads are not the whole block, since their numbers would change."""
-    block = [(it.axis, it.extent) for it in threads if it.extent > 1]
+    block = [(it.axis, it.extent) for it in bindings.threads if it.extent > 1]
     for stmt, site in bindings.sites.items():
         if shuffle_call(stmt):
             own = threads_of([it for it in site.loops if it.thread in THREAD_AXES], "this shuffle", stmt.span)

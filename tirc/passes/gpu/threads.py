@@ -41,20 +41,10 @@ class _Needs(NamedTuple):
     writes: bool
 
 
-def block_of(bindings: Bindings) -> list[Digit]:
-    """Threads enough for each loop, and whole warps along x for wmma calls."""
-    extents = {X: 1}
-    for binding in bindings.of.values():
-        extents[binding.axis] = max(extents.get(binding.axis, 1), binding.extent)
-    if any(map(wmma.wmma_call, bindings.sites)):
-        extents[X] = -(-extents[X] // WARP) * WARP
-    return [Digit(axis, Var(f"t{axis[-1]}", INT32), extents[axis]) for axis in THREAD_AXES if axis in extents]
-
-
 class Mapper:
-    def __init__(self, bindings: Bindings, homes: Homes, threads: Sequence[Digit]) -> None:
+    def __init__(self, bindings: Bindings, homes: Homes) -> None:
         self._bindings, self._homes = bindings, homes
-        self._threads: Final = {it.axis: it for it in threads}
+        self._threads: Final = {it.axis: it for it in bindings.threads}
         self._targets = targets_of(bindings.accesses)
         self._reductions = reductions_of(bindings)
         self._regions: dict[Stmt, list[Reduction]] = {}
@@ -85,7 +75,7 @@ class Mapper:
             else:
                 mapped = self._without_idle(stmt, led, idle)
                 for reduction in self._regions.get(stmt, ()):
-                    mapped = reduction.around(mapped, list(self._threads.values()), self._homes.shared)
+                    mapped = reduction.around(mapped, self._bindings.threads, self._homes.shared)
                 result += mapped
         return tuple(result)
 

@@ -1,0 +1,139 @@
+"""The lowered GPU form: that it keeps a program's values with no race, and what is refused."""
+
+import pytest
+
+from tests.cuda.cases import CASES, product, small_integers
+from tests.cuda.random_kernels import random_kernel
+from tests.cuda.support import checked, gpu_kernel, lower
+from tests.support import arguments, assert_equal_arrays, interpret, run_native
+from tirc.backend.interpreter.gpu import GpuInterpreter
+from tirc.backend.shim import Externs
+from tirc.driver.gpu_pipelines import for_cuda
+from tirc.errors import TircError
+from tirc.passes.check_loops import CheckLoops
+from tirc.syntax import parse
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_values_are_kept_with_no_more_barriers_than_needed(name):
+    case = CASES[name]
+    text = checked(case.program, remark=case.remark, sizes=case.sizes)
+    assert case.has in text
+    assert text.count("tvm_storage_sync") == case.barriers
+
+
+@pytest.mark.parametrize(
+    "name", ["a sum over several warps", "each kind of shuffle", "a tile that virtual threads share"]
+)
+def test_the_form_is_a_program_for_a_cpu_and_for_a_gpu(name):
+    program = CASES[name].program
+    text = checked(program)
+    assert_equal_arrays(interpret(program), run_native(text))
+    assert checked(text).count("tvm_storage_sync") == CASES[name].barriers
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_loop_gets_threads_only_if_that_keeps_its_values(seed):
+    """Without check-loops, which would refuse the false claims that most of these make."""
+    module = program = parse(random_kernel(seed))
+    for step in for_cuda(seed % 2):
+        module = module if isinstance(step, CheckLoops) else step(module)
+    args = arguments(program)
+    GpuInterpreter(module, None, Externs(()))(*args)
+    assert_equal_arrays(interpret(program), args)
+
+
+def test_strict_float_keeps_a_sum_in_order():
+    program = gpu_kernel("A: 64 float32, B: 1 float32", "for t in sum_x(64):\n    B[0] = B[0] + A[t]")
+    assert "shuffle" in checked(program, tolerance=1e-5)
+    assert "shuffle" not in checked(program, options={"strict_float": True}, remark="--strict-float")
+
+
+def test_shared_tiles_that_are_not_alive_together_share_memory():
+    body = """
+        S = T.alloc_shared((32,), "int32")
+        U = T.alloc_shared((32,), "int32")
+        for t in along_x(32):
+            S[t] = A[t]
+        for t in along_x(32):
+            B[t] = S[31 - t]
+        for t in along_x(32):
+            U[t] = B[31 - t]
+        for t in along_x(32):
+            A[t] = U[(t + 1) % 32]
+    """
+    assert 'T.alloc_shared((128,), "uint8"' in checked(gpu_kernel("A: 32, B: 32", body))
+
+
+@pytest.mark.parametrize(
+    ("program", "options", "reason"),
+    [
+        (product("float16", "float32", offset=8), {}, "multiple of 32 bytes"),
+        (product("float16", "float32", width=36), {}, "a multiple of 16 bytes apart"),
+        (product("float32", "float32"), {}, "no fragments of float32"),
+        (product("int8", "float32"), {}, "do not add products of int8 and int8 into float32"),
+        (product("float16", "float32"), {"strict_float": True}, "--strict-float"),
+        (product("int8", "int32").replace("threadIdx.y", "threadIdx.x"), {}, "differs between the threads"),
+    ],
+    ids=lambda it: it if isinstance(it, str) and len(it) < 60 else "",
+)
+def test_calls_that_tensor_cores_cannot_make_become_loops(program, options, reason):
+    assert "mma_sync" not in checked(program, options=options, remark=reason, given=small_integers(program))
+
+
+def test_the_lanes_of_a_warp_make_wmma_calls_together():
+    program = product("float16", "float32")
+    text = checked(program, given=small_integers(program))
+    assert 'T.thread_binding(32, thread="threadIdx.x")' in text and text.count("tvm_storage_sync") == 1
+    assert "mma_sync" in checked(text, given=small_integers(program))
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (
+            "for t in along_x(2048):\n    A[t] = t",
+            "threadIdx.x has 2,048 iterations, but a GPU has at most 1,024",
+        ),
+        (
+            "for r in along_y(32):\n    for t in along_x(64):\n        A[r * 64 + t] = t",
+            "2,048 threads in a block",
+        ),
+        (
+            """
+            S = T.alloc_shared((60000,), "int32")
+            for f in range(60000):
+                S[f] = f
+            for t in along_x(32):
+                A[t] = S[A[t] % 60000]
+            """,
+            "needs 240,000 bytes of shared memory, but cuda:sm_90 has 232,448",
+        ),
+        (
+            "for t in along_x(32):\n    if t < 8:\n        barrier()\n    A[t] = t",
+            "not every thread of loop t gets here",
+        ),
+        (
+            """
+            S = T.alloc_shared((32,), "int32")
+            for t in along_x(32):
+                for k in range(4):
+                    S[t] = A[k * 32 + t]
+                    barrier()
+                    A[k * 32 + t] = S[31 - t]
+            """,
+            "the threads of loop t race on S",
+        ),
+        ('A[0] = T.call_extern("int32", "rand")', "rand is a C function, which a GPU cannot call"),
+        (
+            "for t in along_x(32):\n    A[t] = 1 + T.tvm_warp_shuffle(T.uint32(1), t, 0, 32, 32)",
+            "a shuffle must be all that is assigned",
+        ),
+        ("A[0] = T.tvm_warp_shuffle(T.uint32(1), A[1], 0, 32, 32)", "not known which threads take part"),
+    ],
+    ids=range(8),
+)
+def test_what_a_gpu_cannot_run_is_refused_with_its_place(body, message):
+    with pytest.raises(TircError, match=message) as raised:
+        lower(gpu_kernel("A: 2048", body))
+    assert raised.value.diagnostic.span is not None
