@@ -209,6 +209,10 @@ def atoms(operand: Operand) -> list[Atom]:
     return atoms(operand.whole) if isinstance(operand, Item) else [operand]
 
 
+def values_in(operand: Operand) -> list[Value]:
+    return [it for it in atoms(operand) if isinstance(it, Value)]
+
+
 def in_order(body: Steps) -> Iterator[Binding]:
     """The bindings of `body` itself, those of its dataflow blocks included."""
     for step in body:

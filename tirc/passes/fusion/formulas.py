@@ -23,7 +23,7 @@ from tirc.errors import Span
 from tirc.ir import INT64, Buffer, Const, Expr, Load, Var
 from tirc.ir.graph import Binding
 from tirc.ir.rewrite import Rewriter
-from tirc.ir.walk import subexprs
+from tirc.ir.walk import subexprs, variables
 from tirc.passes.auto.stages import Loop, Use, guess, use_of
 from tirc.schedule.inverse import put
 
@@ -210,7 +210,7 @@ class Network:
         self.sizes = sizes
         self.formulas: dict[Buffer, Formula] = {}
         #: The tensors that the rest of the graph needs, laid out as it declares them.
-        self.pinned: dict[Buffer, None] = {}
+        self.pinned: set[Buffer] = set()
         #: The tensors that are known before the first call of the graph.
         self.constants: set[Buffer] = set()
         self._readers: dict[Buffer, dict[Buffer, None]] = {}
@@ -221,6 +221,14 @@ class Network:
         self.formulas[tensor] = formula
         for source in self.sources(tensor):
             self._readers.setdefault(source, {})[tensor] = None
+
+    def spread_constants(self) -> None:
+        """A formula of constants is one too, unless it depends on a size."""
+        for tensor in self.in_order():
+            exprs = (expr for piece in self.formulas[tensor] for expr in piece.exprs)
+            is_fixed = self.sizes.sizes.isdisjoint(variables(*tensor.shape, *exprs))
+            if is_fixed and self.constants.issuperset(self.sources(tensor)):
+                self.constants.add(tensor)
 
     def release(self, tensor: Buffer) -> None:
         """Drops a formula if nothing needs it."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import product
 from math import prod
 from typing import Final
 
@@ -209,24 +210,15 @@ def cut(piece: Piece) -> Formula:
 def _border(piece: Piece) -> tuple[Var, Linear] | None:
     """A loop, and its first iteration on the other side of some guard."""
     facts, sizes = piece.facts, piece.sizes
-    for node in subexprs(piece.value) if not piece.fold else ():
-        tests = (
-            tests_in(facts.formula(node.condition))
-            if isinstance(node, Select) and node.condition.exact
-            else []
-        )
-        for loop in piece.spatial:
-            for form, op in tests:
-                if (
-                    op == ">="
-                    and form.vars - sizes.sizes == {loop.var}
-                    and form.slope(loop.var) in (ONE, -ONE)
-                ):
-                    at = facts.threshold(form, loop.var)
-                    room = at if at.terms else at - 1, piece.extents[loop.var] - at
-                    is_inside = all(map(sizes.nonnegative, room)) and room[1].value != 0
-                    if is_inside and not at.volatile and facts.decide(node.args[0]) is None:
-                        return loop.var, at
+    guards = (it.condition for it in subexprs(piece.value) if isinstance(it, Select) and not piece.fold)
+    for guard in (it for it in guards if it.exact and facts.decide(it) is None):
+        forms = [form for form, op in tests_in(facts.formula(guard)) if op == ">=" and not form.volatile]
+        for var, form in product((loop.var for loop in piece.spatial), forms):
+            if form.vars - sizes.sizes == {var} and form.slope(var) in (ONE, -ONE):
+                before = facts.threshold(form, var)
+                parts = before, piece.extents[var] - before
+                if ZERO not in parts and all(map(sizes.nonnegative, parts)):
+                    return var, before
     return None
 
 
@@ -236,11 +228,9 @@ def write_in_place(net: Network, is_tiled: Callable[[Piece], bool]) -> None:
         piece = net.whole(tensor)
         if piece is None or tensor in net.constants or len(parts := cut(piece)) == 1:
             continue
-        near = [
-            it for other in (*net.sources(tensor), *net.readers(tensor)) for it in net.formulas.get(other, ())
-        ]
+        near = (*net.sources(tensor), *net.readers(tensor))
         filled = [part for part in parts if part.loads]
-        is_near_tiles = any(map(is_tiled, near))
+        is_near_tiles = any(is_tiled(it) for other in near for it in net.formulas.get(other, ()))
         if len(filled) == 1 and not is_near_tiles:
             continue
         net.define(tensor, parts)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Final, NamedTuple
 
-from tirc.ir import Alloc, Attrs, Body, Buffer, PrimFunc, Var
+from tirc.ir import Alloc, Attrs, Body, Buffer, PrimFunc, Stmt, Var
 from tirc.ir.graph import Binding
 from tirc.ir.rewrite import Rewriter
 from tirc.ir.walk import buffers_used, expressions, statements, variables
@@ -67,17 +67,17 @@ class Writer:
                 self._final[piece] = weights.packed(piece, lanes) if lanes else (piece, None)
 
     def kernel(self, tensor: Buffer) -> Fused:
-        formulas, body, pieces = self._net.formulas, list[Body](), list[Piece]()
-        group = self._group(tensor)
-        for piece in (it for member in group for it in formulas[member]):
-            chain = self._chains.get(piece)
-            if chain is None and piece in self._final:  # it rides with another
-                continue
-            body.append(blocks(piece) if chain is None else tasks(chain, self._final))
-            pieces += [piece] if chain is None else chain.pieces
-        statements_ = (*map(Alloc, group[:-1]), *(stmt for part in body for stmt in part))
-        allocs = [stmt for stmt in statements_ if isinstance(stmt, Alloc)]
-        func, inputs, sizes = self._closed(tensor, (*allocs, *(it for it in statements_ if it not in allocs)))
+        group, pieces = self._group(tensor), list[Piece]()
+        body: list[Stmt] = [Alloc(it) for it in group[:-1]]
+        for piece in (it for member in group for it in self._net.formulas[member]):
+            if chain := self._chains.get(piece):
+                body += tasks(chain, self._final)
+                pieces += chain.pieces
+            elif piece not in self._final:  # or else it rides with another
+                body += blocks(piece)
+                pieces.append(piece)
+        body.sort(key=lambda stmt: not isinstance(stmt, Alloc))
+        func, inputs, sizes = self._closed(tensor, tuple(body))
         calls = list(dict.fromkeys(call for piece in pieces for call in piece.calls))
         return Fused(func, inputs, sizes, calls, any(piece in self._chains for piece in pieces))
 
@@ -131,10 +131,6 @@ class Writer:
 def _bounds_of(used: Iterable[Var], scalars: Iterable[Var], graph: Attrs) -> Attrs:
     """The graph's upper bounds for the `used` sizes. Only a shape says that one is not negative."""
     declared, names = dict(graph).get("tir_var_upper_bound"), {var.name for var in used}
-    upper = (
-        {name: it for name, it in declared.items() if name in names} if isinstance(declared, Mapping) else {}
-    )
-    lower = {var.name: 0 for var in scalars}
-    return with_attr(
-        with_attr((), "tir_var_upper_bound", upper or None), "tir_var_lower_bound", lower or None
-    )
+    known = declared if isinstance(declared, Mapping) else {}
+    attrs = with_attr((), "tir_var_upper_bound", {it: known[it] for it in known if it in names} or None)
+    return with_attr(attrs, "tir_var_lower_bound", {var.name: 0 for var in scalars} or None)

@@ -38,6 +38,7 @@ from tirc.ir.graph import (
     in_order,
     leaves,
     resolve,
+    values_in,
 )
 from tirc.ir.graph_types import is_named, leaves_of, named_sizes, shaped_like, sizes_of, type_of
 from tirc.ir.walk import expressions, is_effect, variables
@@ -82,11 +83,11 @@ class _Graph:
         self.constants = {it for it in graph.params if is_entry and it.name in context.constants}
         #: The bindings that mention each value. None is a result.
         self.users: dict[Value, list[Binding | None]] = {}
-        for value in _values(graph.result):
+        for value in values_in(graph.result):
             self.users.setdefault(value, []).append(None)
         for binding in bindings(graph.body):
             arms = binding.arms if isinstance(binding, Branch) else ()
-            for value in _values((*binding.args, *(arm.result for arm in arms))):
+            for value in values_in((*binding.args, *(arm.result for arm in arms))):
                 self.users.setdefault(value, []).append(binding)
 
     def fused(self, body: Steps) -> tuple[Binding, ...]:
@@ -103,14 +104,15 @@ class _Graph:
             run = []
         return *result, *_Run(self, run).bindings()
 
+    def note_if_constant(self, binding: Binding) -> None:
+        sizes = variables(*sizes_of(type_of((*binding.args, binding.value))))
+        if self.constants and not sizes and self.constants.issuperset(values_in(binding.args)):
+            self.constants.add(binding.value)
+
     def _may_cross(self, binding: Binding) -> bool:
         if isinstance(binding, CallOut) and not binding.extern and not binding.inplace:
             return self.is_pure(self.kernels.module.entry(binding.callee))
         return isinstance(binding, Alias | Reshape | ShapeOf)
-
-
-def _values(operand: Operand) -> list[Value]:
-    return [it for it in atoms(operand) if isinstance(it, Value)]
 
 
 class _Run:
@@ -129,30 +131,20 @@ class _Run:
         whole, net = self._whole, self._net
         kept = []
         for binding in self._run:
-            if not self._lift(binding):
-                kept.append(binding)
-            if all(it in whole.constants for it in _values(binding.args)) and not variables(
-                *sizes_of(type_of((*binding.args, binding.value)))
-            ):
-                whole.constants.add(binding.value)
+            kept += [] if self._lift(binding) else [binding]
+            whole.note_if_constant(binding)
         if not self._lifted:
             return self._run
         gone = set(self._run).difference(kept)
         wanted = [it for it in self._lifted if not gone.issuperset(whole.users.get(it, ()))]
-        net.pinned = {tensor: None for value in wanted for tensor in leaves(self._lifted[value])}
+        net.pinned = {tensor for value in wanted for tensor in leaves(self._lifted[value])}
         for tensor in list(net.formulas):
             net.release(tensor)
-        for tensor in net.in_order():
-            is_fixed = (
-                whole.constants
-                and not variables(*tensor.shape)
-                and all(it.facts.sizes.isdisjoint(variables(*it.exprs)) for it in net.formulas[tensor])
-            )
-            if is_fixed and net.constants.issuperset(net.sources(tensor)):
-                net.constants.add(tensor)
+        if whole.constants:
+            net.spread_constants()
         self._writer = Writer(net, whole.hardware, whole.graph.attrs)
         for binding in kept:
-            self._bind(_values(binding.args))
+            self._bind(values_in(binding.args))
             self._steps.append(binding)
         self._bind(wanted)
         return self._steps
@@ -185,9 +177,8 @@ class _Run:
         given = pair_up(kernel, call, (*call.args, *fresh))
         passing = Passing(kernel, given)
         scalars = (*kernel.sizes, *(it for it in kernel.params if isinstance(it, Var)))
-        if not passing.surely_fits(whole.demands) or not all(
-            _fits(it, passing, whole.sizes) for it in scalars
-        ):
+        are_known = all(_fits(it, passing, whole.sizes) for it in scalars)
+        if not are_known or not passing.surely_fits(whole.demands):
             return False
         outputs = {value: _buffer(value.name, value) for value in fresh}
         tensors = {
@@ -214,14 +205,14 @@ class _Run:
     def _source(self, operand: Operand) -> Buffer | Const:
         if isinstance(operand, Constant) and not operand.value.exact:
             return operand.value
-        if any(it in self._lifted for it in _values(operand)):
+        if any(it in self._lifted for it in values_in(operand)):
             (tensor,) = leaves(self._tensors(operand))
             return tensor
         return self._input(operand)
 
     def _input(self, operand: Operand) -> Buffer:
         if operand not in self._inputs:
-            values = _values(operand)
+            values = values_in(operand)
             tensor = self._inputs[operand] = _buffer(values[0].name if values else "constant", operand)
             self._operands[tensor] = operand
             if self._whole.constants and self._whole.constants.issuperset(values):
@@ -241,22 +232,16 @@ class _Run:
             progress.subject(tensor.name)
             fused = self._writer.kernel(tensor)
             args = [self._operand(it) for it in fused.inputs]
-            value = self._names.get(tensor) or Value(
-                tensor.name, Tensor(tensor.shape, tensor.dtype), tensor.span
-            )
+            type_ = Tensor(tensor.shape, tensor.dtype)
+            value = self._names.get(tensor) or Value(tensor.name, type_, tensor.span)
             self._steps.append(self._call(value, fused, args))
             self._operands[tensor] = value
         return self._operands[tensor]
 
     def _call(self, value: Value, fused: Fused, args: list[Operand]) -> Binding:
         calls = sorted((it for it in fused.calls if isinstance(it, CallOut)), key=self._position.__getitem__)
-        if (
-            len(calls) == 1
-            and not fused.is_tiled
-            and calls[0].value is value
-            and set(calls[0].args) == set(args)
-        ):
-            return calls[0]
+        if not fused.is_tiled and [(it.value, set(it.args)) for it in calls] == [(value, set(args))]:
+            return calls[0]  # nothing was fused into it
         names = list(dict.fromkeys(call.callee for call in calls))
         kernel = replace(fused.kernel, name="_".join(("fused", *names[:_NAMED])) if calls else "pack")
         span = calls[-1].span if calls else value.span

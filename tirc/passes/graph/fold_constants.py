@@ -38,10 +38,10 @@ from tirc.ir.graph import (
     ShapeOf,
     Tensor,
     Value,
-    atoms,
     bindings,
     in_order,
     map_bindings,
+    values_in,
 )
 from tirc.ir.graph_types import bytes_of, leaves_of, sizes_of, type_of
 from tirc.ir.walk import expressions, statements, variables
@@ -104,7 +104,7 @@ class _Constants:
         for binding in bindings(graph.body):
             if self._is_constant(binding) and (binding in top or self._cannot_fail(binding)):
                 self._bindings.append(binding)
-                used = (self._sources[it] for it in _values(binding.args))
+                used = (self._sources[it] for it in values_in(binding.args))
                 self._sources[binding.value] = frozenset().union(*used)
 
     def _has_fixed_sizes(self, operand: Operand) -> bool:
@@ -127,7 +127,7 @@ class _Constants:
         elif not isinstance(binding, Alias | Reshape | Part | MatchCast | ShapeOf):
             return False
         return (
-            all(it in self._sources for it in _values(binding.args))
+            all(it in self._sources for it in values_in(binding.args))
             and self._has_fixed_sizes((*binding.args, binding.value))
             and self._never_changes(binding.value)
         )
@@ -144,11 +144,11 @@ class _Constants:
     def split(self, context: Context) -> tuple[list[Value], set[Value]]:
         """The outputs that the rest of the graph needs, and the values that it no longer binds."""
         graph = self._graph
-        needed = set(_values(graph.result))
+        needed = set(values_in(graph.result))
         for binding in bindings(graph.body):
             if binding.value not in self._sources:
                 arms = binding.arms if isinstance(binding, Branch) else ()
-                needed.update(_values((*binding.args, *(arm.result for arm in arms))))
+                needed.update(values_in((*binding.args, *(arm.result for arm in arms))))
         results: list[Value] = []
         dropped, feeding = set[Value](), set[Value]()
         for binding in reversed(self._bindings):
@@ -159,9 +159,9 @@ class _Constants:
                 dropped.add(value)
                 results.append(value)
             else:
-                needed.update(_values(binding.args))
+                needed.update(values_in(binding.args))
             if value in dropped or value in feeding:
-                feeding.update(_values(binding.args))
+                feeding.update(values_in(binding.args))
         return results[::-1], dropped
 
     def _is_worth_keeping(self, call: Binding, context: Context) -> bool:
@@ -178,16 +178,12 @@ class _Constants:
         for binding in reversed(self._bindings):
             if binding.value in needed:
                 body.append(binding)
-                needed.update(_values(binding.args))
+                needed.update(values_in(binding.args))
         params = tuple(it for it in self._params if it in needed or variables(*sizes_of(it.type)))
         attrs = tuple(it for it in graph.attrs if it[0].startswith("tir_var_") or it[0] == FORCE_PURE)
         return Graph(
             name, params, tuple(body[::-1]), tuple(results), attrs, True, True, graph.span, graph.end
         )
-
-
-def _values(operand: Operand) -> list[Value]:
-    return [it for it in atoms(operand) if isinstance(it, Value)]
 
 
 def _always_ends_well(kernel: PrimFunc) -> bool:
