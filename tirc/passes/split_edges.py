@@ -44,7 +44,10 @@ from tirc.ir.build import all_of, binary, chain
 from tirc.ir.rewrite import Rewriter, clone
 from tirc.ir.walk import expressions, size, statements, subexprs
 from tirc.passes.base import Context, Pass
+from tirc.syntax.attributes import sorted_attrs
 
+#: Marks a function whose edges are apart, so that lowering it again does not split the edges in turn.
+SPLIT: Final = "tirc.edges_split"
 #: A loop with more expression nodes than this is not copied.
 _MAX_NODES: Final = 4000
 #: What a symbolic size is taken to be, in deciding which side of a guard is the usual one.
@@ -60,7 +63,13 @@ class SplitEdges(Pass):
 
     def run(self, func: PrimFunc, context: Context) -> PrimFunc:
         self.require_no(func, Block, "blocks", "remove-blocks")
-        return _Splitter(entry_facts(func)).func(_RowSplitter(entry_facts(func)).func(func))
+        if dict(func.attrs).get(SPLIT):
+            return func
+        facts = entry_facts(func)
+        new = _Splitter(facts).func(_RowSplitter(facts).func(func))
+        if new is func or len(list(statements(new.body))) <= len(list(statements(func.body))):
+            return new
+        return replace(new, attrs=sorted_attrs({**dict(new.attrs), SPLIT: True}))
 
 
 def _may_copy(loop: For, path: tuple[Stmt, ...]) -> bool:
@@ -229,6 +238,8 @@ def _is_transparent(form: Linear) -> bool:
 
 def _steady_state(loop: For, facts: Facts) -> list[Linear]:
     """Forms that are at least 0 in most iterations of `loop`, and then decide guards inside it."""
+    if not any(map(_conditions, statements(loop.body))):
+        return []
     inside = facts_inside(facts, loop)
     sites = list(_weighed(loop.body, inside, 1))
     total = sum(weight for stmt, _, weight in sites if not stmt.bodies)
@@ -274,15 +285,20 @@ def _weighed(body: Body, facts: Facts, weight: int) -> Iterator[tuple[Stmt, Fact
         facts = facts_after(facts, stmt)
 
 
-def _guards(stmt: Stmt, facts: Facts) -> Iterator[Test]:
-    """The undecided tests of indices that `stmt` makes: in conditions, and in clamps."""
+def _conditions(stmt: Stmt) -> list[Expr]:
+    """What `stmt` itself tests: in branches, in selects and in clamps."""
     conditions = [stmt.condition] if isinstance(stmt, If) else []
     for node in subexprs(*stmt.exprs):
         if isinstance(node, Select):
             conditions.append(node.condition)
         elif isinstance(node, Binary) and node.op in ("min", "max") and node.exact:
             conditions.append(Binary(">=", node.a, node.b))
-    for condition in dict.fromkeys(conditions):
+    return conditions
+
+
+def _guards(stmt: Stmt, facts: Facts) -> Iterator[Test]:
+    """The undecided tests of indices that `stmt` makes."""
+    for condition in dict.fromkeys(_conditions(stmt)):
         if condition.dtype.lanes == 1:
             yield from tests_in(facts.reduce(facts.formula(condition)))
 

@@ -20,6 +20,7 @@ from tirc.analysis.dependence import obstacle
 from tirc.analysis.scope import facts_after, facts_inside, guard_of
 from tirc.arith import Facts, Test
 from tirc.arith.linear import Formula
+from tirc.arith.simplify import simplify_value
 from tirc.errors import Span, TircError
 from tirc.ir import (
     Alloc,
@@ -296,7 +297,7 @@ class _Lanes:
             case Select() | Binary("and" | "or"):
                 return self._lazy(expr, mask)
             case Binary("<" | "<=" | ">" | ">=") if self._is_alike(expr):
-                return substitute(expr, {self.loop.var: self.loop.start})
+                return simplify_value(substitute(expr, {self.loop.var: self.loop.start}), self.facts)
             case _ if is_effect(expr) or (expr.dtype.kind == "handle" and expr.args):
                 raise _Scalar(f"`{expr}` has no vector form")
         args = tuple([self.expr(arg, mask) for arg in expr.args])
