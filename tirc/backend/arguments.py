@@ -142,9 +142,10 @@ def _check_writes(arrays: Mapping[Buffer | Var, Array], written: Sequence[Buffer
         if _repeats_elements(arrays[param]):
             message = f"{param.name} is written, but its strides let elements share memory"
             raise TircError(message, param.span, hint=_COPY_HINT)
+    outputs = set(written)
     for first, second in combinations(arrays, 2) if written else ():
-        output, other = (second, first) if second in written else (first, second)
-        if output in written and _overlap(arrays[output], arrays[other]):
+        output, other = (second, first) if second in outputs else (first, second)
+        if output in outputs and _overlap(arrays[output], arrays[other]):
             raise TircError(
                 f"{output.name} is written, and its array overlaps that of {other.name}",
                 output.span,

@@ -39,13 +39,20 @@ FINISH: Final = "tirc.finish"
 FUNCTION: Final = "tirc.python."
 OBJECT: Final = "tirc.object."
 DTYPE: Final = "tirc.dtype."
+#: The types of number that the stub reads itself.
+INTEGERS: Final = {"int": int} | {
+    f"numpy.{name}": np.dtype(name).type for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"uint{bits}")
+}
+FLOATS: Final = {"float": float, "numpy.float32": np.float32, "numpy.float64": np.float64}
 OBJECTS: Final = {
     "ndarray": np.ndarray,
     "None": None,
     "True": True,
     "False": False,
-    "int": int,
-    "float": float,
+    "numpy.True": np.True_,
+    "numpy.False": np.False_,
+    **INTEGERS,
+    **FLOATS,
 }
 
 LLVM_VERSIONS: Final = (llvmlite.__version__, llvm.llvm_version_info)

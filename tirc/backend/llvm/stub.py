@@ -1,8 +1,8 @@
 """The way in from Python: a CPython built-in function, in emitted code.
 
 `CALL` reads the arrays' headers itself and accepts the common case: plain, aligned NumPy arrays
-in row-major order, and numbers of Python. It hands any other call to a Python function, which words the
-refusal or finds the arguments acceptable after all and calls `RUN`. So it never accepts more than
+in row-major order, and numbers of Python or NumPy. It hands any other call to a Python function, which
+words the refusal or finds the arguments acceptable after all and calls `RUN`. So it never accepts more than
 `bind_arguments` does.
 
 Arguments travel in a frame of 8-byte slots: the result, and then what `calls.signature` lists.
@@ -11,14 +11,18 @@ Arguments travel in a frame of 8-byte slots: the result, and then what `calls.si
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Iterable
+from functools import reduce
 from itertools import chain
 from math import prod
+from operator import or_
 from typing import Final
 
 from tirc.analysis.effects import written_params
 from tirc.backend.llvm.emit import (
     F32,
     F64,
+    I8,
     I32,
     I64,
     PTR,
@@ -33,12 +37,23 @@ from tirc.backend.llvm.emit import (
 )
 from tirc.backend.llvm.expressions import Expressions
 from tirc.backend.llvm.layouts import Layout, bind_sizes
-from tirc.backend.llvm.loader import CALL, DTYPE, FALLBACK, FINISH, FUNCTION, OBJECT, OBJECTS, RUN
+from tirc.backend.llvm.loader import (
+    CALL,
+    DTYPE,
+    FALLBACK,
+    FINISH,
+    FLOATS,
+    FUNCTION,
+    INTEGERS,
+    OBJECT,
+    OBJECTS,
+    RUN,
+)
 from tirc.backend.llvm.operators import to_memory
 from tirc.backend.llvm.program import Program
 from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.work import exceeds
-from tirc.ir import BOOL, FLOAT32, FLOAT64, INT64, Buffer, Var
+from tirc.ir import BOOL, FLOAT32, FLOAT64, HANDLE, INT64, Buffer, Var
 from tirc.ir import VOID as NOTHING
 from tirc.ir.build import int_value
 from tirc.ir.rewrite import deep
@@ -52,13 +67,20 @@ _TYPE: Final = _HEADER - ctypes.sizeof(ctypes.c_void_p)
 # The fields of PyArrayObject, and its flags, as NumPy's C interface fixes them.
 _DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(_HEADER, _HEADER + 56, 8)
 _C_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
+_KIND: Final = _HEADER + 8  # of PyArray_Descr: a letter, such as "f"
+# Py_buffer starts with its address, its owner and its length.
+_VIEW_WORDS, _VIEW_LENGTH = 10, 16
+#: Every float type holds the integers up to this one exactly.
+_EXACT_AS_FLOAT: Final = 1 << 24
 
 _FUNCTIONS: Final = (
+    "PyBuffer_Release",
     "PyEval_RestoreThread",
     "PyEval_SaveThread",
     "PyFloat_AsDouble",
     "PyLong_AsLongLongAndOverflow",
     "PyObject_CallFunction",
+    "PyObject_GetBuffer",
     "PyObject_Vectorcall",
     "Py_IncRef",
 )
@@ -82,6 +104,10 @@ def _python(fn: Function, name: str, result: Type, *args: Value, fixed: int | No
 
 def _field(thing: Value, offset: int, type: Type) -> Value:
     return thing.fn.load(type, thing.fn.emit(PTR, f"getelementptr i8, {thing}, i64 {offset}"))
+
+
+def _is_one_of(thing: Value, names: Iterable[str]) -> Value:
+    return reduce(or_, [thing.eq(_object(thing.fn, name)) for name in names])
 
 
 def _is_like(array: Value, dtype: Value, rank: Operand, flags: Operand) -> Value:
@@ -112,11 +138,13 @@ class _Checker(Expressions):
     def check(self, program: Program) -> None:
         fn, func = self.fn, program.func
         args, frame = fn.params
-        written = written_params(self.unit.source, func)
+        written = {*written_params(self.unit.source, func)} | {
+            it for it in func.params if isinstance(it, Var) and it.dtype is HANDLE
+        }
         passed: list[Value] = []
         scalars: dict[Var, Value] = {}
         layouts: dict[Buffer, Layout] = {}
-        ranges: dict[Buffer, tuple[Value, Value]] = {}
+        ranges: dict[Buffer | Var, tuple[Value, Value]] = {}
         for position, param in enumerate(func.params):
             arg = fn.load(PTR, fn.gep(PTR, args, position))
             if isinstance(param, Buffer):
@@ -124,6 +152,10 @@ class _Checker(Expressions):
                     layouts[param], fixed = self._array(param, arg, param in written)
                 ranges[param] = fixed
                 passed.append(fixed[0])
+            elif param.dtype is HANDLE:
+                address, *reach = self._handle(arg)
+                scalars[param], ranges[param] = address.cast("inttoptr", PTR), (reach[0], reach[1])
+                passed.append(address)
             else:
                 scalars[param] = self._scalar(param, arg)
                 passed.append(to_memory(scalars[param]))
@@ -196,25 +228,50 @@ class _Checker(Expressions):
     def _scalar(self, var: Var, number: Value) -> Value:
         fn, dtype = self.fn, var.dtype
         if dtype.is_bool:
-            self._require(number.eq(_object(fn, "True")) | number.eq(_object(fn, "False")))
-            return number.eq(_object(fn, "True"))
-        self._require(_field(number, _TYPE, PTR).eq(_object(fn, "float" if dtype.is_float else "int")))
-        if dtype.is_float:
-            return _python(fn, "PyFloat_AsDouble", F64, number).cast(
-                "fptrunc", F32 if dtype is FLOAT32 else F64
-            )
-        overflow = fn.alloca(I32)
+            self._require(_is_one_of(number, ("True", "False", "numpy.True", "numpy.False")))
+            return _is_one_of(number, ("True", "numpy.True"))
+        if not dtype.is_float:
+            return self._integer(number, *dtype.limits)
+        (value,) = fn.if_else(
+            _is_one_of(_field(number, _TYPE, PTR), FLOATS),
+            lambda: [_python(fn, "PyFloat_AsDouble", F64, number)],
+            lambda: [self._integer(number, -_EXACT_AS_FLOAT, _EXACT_AS_FLOAT).cast("sitofp", F64)],
+        )
+        return value.cast("fptrunc", F32 if dtype is FLOAT32 else F64)
+
+    def _integer(self, number: Value, low: int, high: int) -> Value:
+        fn, overflow = self.fn, self.fn.alloca(I32)
+        self._require(_is_one_of(_field(number, _TYPE, PTR), INTEGERS))
         value = _python(fn, "PyLong_AsLongLongAndOverflow", I64, number, overflow)
-        low, high = dtype.limits
         self._require(fn.load(I32, overflow).eq(0) & (value >= low) & (value <= min(high, INT64.limits[1])))
         return value
+
+    def _handle(self, thing: Value) -> list[Value]:
+        """The address that it stands for; and the first byte and the end of an array, or zeros."""
+        fn, zero = self.fn, self.fn.const(I64, 0)
+
+        def array() -> list[Value]:
+            flags, kind = _C_CONTIGUOUS | _WRITEABLE, _field(_field(thing, _DTYPE, PTR), _KIND, I8)
+            is_numeric = reduce(or_, [kind.eq(ord(letter)) for letter in "biuf"])
+            self._require((_field(thing, _FLAGS, I32) & flags).eq(flags) & is_numeric)
+            view = fn.alloca(I64, _VIEW_WORDS)
+            self._require(_python(fn, "PyObject_GetBuffer", I32, thing, view, const(I32, 0)).eq(0))
+            first, size = _field(thing, _DATA, I64), _field(view, _VIEW_LENGTH, I64)
+            _python(fn, "PyBuffer_Release", VOID, view)
+            return [first, first, first + size]
+
+        def address() -> list[Value]:
+            is_none = thing.eq(_object(fn, "None"))
+            (value,) = fn.if_else(is_none, lambda: [zero], lambda: [self._integer(thing, *HANDLE.limits)])
+            return [value, zero, zero]
+
+        return fn.if_else(_field(thing, _TYPE, PTR).eq(_object(fn, "ndarray")), array, address)
 
 
 def _is_common(param: Buffer | Var) -> bool:
     dtype = param.dtype
-    return (
-        isinstance(param, Buffer) or (dtype.is_int and dtype.lanes == 1) or dtype in (BOOL, FLOAT32, FLOAT64)
-    )
+    is_integer = dtype.is_int and dtype.lanes == 1
+    return isinstance(param, Buffer) or is_integer or dtype in (BOOL, FLOAT32, FLOAT64, HANDLE)
 
 
 def _define_run(program: Program) -> Symbol:
