@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tirc.analysis.indices import Indices
 
 _ALIGNMENT: Final = 64
+_PIECE: Final = 1 << 20
 #: Wide integers are most often indices, counts and divisors, which these values suit.
 _SMALL_INTEGERS: Final = (1, 7)
 
@@ -49,11 +50,15 @@ def random_arguments(
         extents = [evaluate(it, values) for buffer in func.buffers for it in buffer.shape if variables(it)]
         return Indices(module, max(min(extents, default=_SMALL_INTEGERS[1] + 1), 1))
 
+    @cache
+    def generator(position: int) -> np.random.Generator:
+        return np.random.default_rng([seed % 2**64, position])
+
     def drawn(param: Buffer | Var, shape: tuple[int, ...], position: int) -> Array:
         if draw is not None:
             return draw(param, shape)
         limit = indices().limits.get(indices().name_of(func.name, param)) if param.dtype.is_int else None
-        return _random(param.dtype, shape, seed, position, limit)
+        return _random(param.dtype, shape, generator(position), limit)
 
     integers = [param for param in func.params if isinstance(param, Var) and param.dtype.is_int]
     _check_names(func, given, "parameter", [var.name for var in (*func.params, *func.sizes)])
@@ -65,7 +70,8 @@ def random_arguments(
         if isinstance(param, Buffer):
             try:
                 array = _allocate(param, values)
-                array[...] = arrays[param] if param in arrays else drawn(param, array.shape, position)
+                for piece in [array] if param in arrays or draw else _pieces(array):
+                    piece[...] = arrays[param] if param in arrays else drawn(param, piece.shape, position)
             except (MemoryError, ValueError):  # NumPy's answer to a size past the address space
                 raise TircError(f"there is not enough memory for {param.name}", param.span) from None
             args.append(array)
@@ -150,9 +156,15 @@ def _allocate(buffer: Buffer, values: Mapping[Var, int | float]) -> Array:
     return np.ndarray(shape, lane, memory, -address_of(memory) % alignment, steps)
 
 
-def _random(dtype: DType, shape: tuple[int, ...], seed: int, position: int, limit: int | None) -> Array:
+def _pieces(array: Array) -> list[Array]:
+    """Views that cover `array` in order, so that filling it takes little memory besides."""
+    if array.size <= _PIECE or not array.flags.c_contiguous:
+        return [array]
+    return np.split(array.reshape(-1), range(_PIECE, array.size, _PIECE))
+
+
+def _random(dtype: DType, shape: tuple[int, ...], generator: np.random.Generator, limit: int | None) -> Array:
     """`limit` is the end of the range in which an index must lie."""
-    generator = np.random.default_rng([seed % 2**64, position])
     if dtype.is_float:
         unit = generator.random(shape, np.float64 if dtype.bits == 64 else np.float32)
         return np.asarray(unit * 2 - 1)
