@@ -1,6 +1,7 @@
 """Running programs in tests. A transformation is right if the program gives the same before and after."""
 
 import re
+from dataclasses import replace
 from textwrap import dedent, indent
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from tirc.backend.inputs import random_arguments
 from tirc.backend.interpreter import Interpreter
 from tirc.backend.shim import Externs
+from tirc.ir import Module
 from tirc.ir.equal import equal
 from tirc.passes.base import Context
 from tirc.syntax import parse
@@ -18,8 +20,9 @@ def as_module(program):
 
 
 def arguments(program, *, given=None, sizes=None, seed=0):
-    module = as_module(program)
-    return random_arguments(module, module.entry(), given or {}, sizes or {}, seed)
+    """They depend on the signature alone, so that a program and what is made of it get the same."""
+    func = replace(as_module(program).entry(), body=())
+    return random_arguments(Module((func,)), func, given or {}, sizes or {}, seed)
 
 
 def interpret(program, *, libs=(), **inputs):
