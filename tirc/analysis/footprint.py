@@ -7,7 +7,7 @@ visit just those, and a buffer can hold them densely.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from math import gcd, prod
 from typing import Final, Literal, NamedTuple
@@ -80,7 +80,7 @@ def footprint(indices: Iterable[tuple[Facts, Linear]], outer: Facts, fixed: froz
 
     It mentions no other variables, and `outer` says what is known about those.
     """
-    parts = [(facts, index, *progressions(index, facts, fixed)) for facts, index in indices]
+    parts = [(facts, index, *progressions(index, facts, fixed, is_plain)) for facts, index in indices]
     bases = dict.fromkeys(base - base.constant for _, _, base, _ in parts)
     if len(bases) > _MAX_BASES:
         lows, highs = zip(*(facts.bounds(index) for facts, index, _, _ in parts), strict=True)
@@ -110,14 +110,19 @@ def extreme(op: Literal["min", "max"], forms: Iterable[Linear], facts: Facts) ->
     return reduce(lambda a, b: facts.extreme(op, a, b), [key + offset for key, offset in best.items()])
 
 
-def progressions(index: Linear, facts: Facts, fixed: frozenset[Var]) -> tuple[Linear, list[Digit]]:
-    """The least value of `index`, and a digit for each term that moves, as if they were independent."""
+def progressions(
+    index: Linear, facts: Facts, fixed: frozenset[Var], usable: Callable[[Linear], bool]
+) -> tuple[Linear, list[Digit]]:
+    """The least value of `index`, and a digit for each term that moves, as if they were independent.
+
+    A term or a bound that is not `usable` gives way to its interval, which holds more values.
+    """
     running = (facts.domains.keys() | index.vars) - fixed
-    moving, base = index.split(lambda atom, _: not (vars_of(atom) <= fixed and _is_plain(atom)))
+    moving, base = index.split(lambda atom, _: not (vars_of(atom) <= fixed and usable(Linear.of(atom))))
     digits = []
     for atom, weight in moving.terms.items():
         low, high, step = facts.least(Linear.of(atom), running), facts.greatest(Linear.of(atom), running), 1
-        if not (is_plain(low) and is_plain(high)):
+        if not (usable(low) and usable(high)):
             low, high = map(Linear, facts.interval(atom))
         elif isinstance(atom, Var) and (domain := facts.domains.get(atom)) and domain[:2] == (low, high):
             step = domain.step

@@ -35,7 +35,8 @@ def image(
     The formula is in the variables of `point`, and None if the exact one is not known. The guards of
     `source` are taken to decide whether it is reached; its `doubts` are the caller's concern.
     """
-    formula = box_image(source, point, fixed) if related is None else None
+    is_boxed = related is None and all(map(is_plain, source.indices))
+    formula = _box_image(source, point, fixed) if is_boxed else None
     if formula is None:
         formula = _eliminated(source, point, fixed, related)
     if formula is None and related is None:
@@ -57,38 +58,47 @@ def covers(write: Access, read: Access, outer: Facts, *, in_time: bool = False) 
     return reached is not None and proves(point.facts, reached)
 
 
+def plainly_reaches(source: Touch, point: Touch, fixed: frozenset[Var]) -> bool:
+    """Whether ranges alone show that `point` always lies in the `image` of `source`."""
+    formula = _box_image(source, point, fixed)
+    return formula is not None and point.facts.reduce(formula) is True
+
+
 # Boxes
 
 
-def box_image(source: Touch, point: Touch, fixed: frozenset[Var]) -> Formula | None:
+def _box_image(source: Touch, point: Touch, fixed: frozenset[Var]) -> Formula | None:
     """The `image` where it needs no isl, and otherwise None."""
     facts = source.facts
     running = {var: domain for var, domain in facts.domains.items() if var not in fixed and domain.full}
     moving = [_moving(index, fixed) for index in source.indices]
     if not (
-        all(map(is_plain, source.indices))
+        all(map(_is_steady, source.indices))
         and all((it.low.vars | it.high.vars) <= fixed for it in running.values())
         and _are_independent(
             [_runner(it, fixed) for part in moving for it in part.terms], list(running), facts
         )
     ):
         return None
-    tests: list[Formula] = [Test(domain.high - domain.low) for domain in running.values()]
+    # These come first, since they may be what keeps a divisor in the others from being zero.
+    settled = [it for it in facts.guards if all(_is_steady(f) and f.vars <= fixed for f in forms_in(it))]
+    tests = [*settled, *(Test(domain.high - domain.low) for domain in running.values())]
     for index, value in zip(source.indices, point.indices, strict=True):
         if (comb := _exact_comb(index, facts, fixed)) is None:
             return None
         tests.append(comb.holds(value, point.facts))
     idle = [var for var in running if not any(var in part.vars for part in moving)]
-    for guard in facts.guards:
-        if all(form.vars <= fixed and not form.volatile for form in forms_in(guard)):
-            tests.append(guard)
-        elif not isinstance(guard, Test) or guard.form.volatile:
+    for guard in (it for it in facts.guards if it not in settled):
+        if not isinstance(guard, Test) or guard.form.volatile:
             return None
-        elif test := _at_first(guard, idle, facts, fixed) or _on_point(guard, source, point, fixed):
-            tests.append(test)
-        else:
+        if not (test := _at_first(guard, idle, facts, fixed) or _on_point(guard, source, point, fixed)):
             return None
+        tests.append(test)
     return junction("and", tests)
+
+
+def _is_steady(form: Linear) -> bool:
+    return not form.volatile
 
 
 def _moving(form: Linear, fixed: frozenset[Var]) -> Linear:
@@ -104,7 +114,7 @@ def _runner(atom: Atom, fixed: frozenset[Var]) -> Atom:
 def _exact_comb(index: Linear, facts: Facts, fixed: frozenset[Var]) -> Comb | None:
     """The values of `index`, whose terms are independent. A symbolic stride must leave no gap."""
     scaled, rest = index.split(lambda atom, _: _runner(atom, fixed) is not atom)
-    base, digits = progressions(rest, facts, fixed)
+    base, digits = progressions(rest, facts, fixed, _is_steady)
     joined, exact = merged(digits, facts)
     comb = Comb(base, joined)
     runners = [_runner(atom, fixed) for atom in scaled.terms]
@@ -112,7 +122,7 @@ def _exact_comb(index: Linear, facts: Facts, fixed: frozenset[Var]) -> Comb | No
         runner = next((it for it in runners if scaled.factor(it)[0] == comb.count), None)
         if runner is None or comb.last - comb.base + 1 != comb.count:
             return None
-        first, (digit,) = progressions(Linear.of(runner), facts, fixed)
+        first, (digit,) = progressions(Linear.of(runner), facts, fixed, _is_steady)
         comb, exact = (
             Comb(comb.base + first * comb.count, (Digit(1, comb.count * digit.extent),)),
             digit.stride == 1,

@@ -10,9 +10,9 @@ from collections.abc import Hashable, Sequence
 
 from tirc.analysis.access import Access, Accesses, Site
 from tirc.analysis.dependence import Dependence, common_loops, in_order, runs_first, suspects
+from tirc.analysis.image import plainly_reaches
 from tirc.analysis.pairs import Touch, align, meeting, precedes
-from tirc.arith import ONE, Facts, Linear
-from tirc.arith.linear import Formula, forms_in, vars_of
+from tirc.arith import Facts
 from tirc.arith.sets import Instance, System, first_point, solve
 from tirc.ir import For, Var, While
 
@@ -58,51 +58,7 @@ def _covers(accesses: Accesses, write: Access, filled: Touch, read: Access, touc
         return False
     shared = common_loops(write, read)
     outside = accesses.loop_sites[shared[-1].var].facts.scope | {shared[-1].var}
-    if not all(_also_guards(guard, outside, touch.facts) for guard in filled.facts.guards):
-        return False
-    running = [var for var in filled.facts.domains if var not in outside and filled.facts.domains[var].full]
-    box = _filled_box(filled, running, outside, touch.facts)
-    return box is not None and all(
-        touch.facts.within(index - start, extent)
-        for index, (start, extent) in zip(touch.indices, box, strict=True)
-    )
-
-
-def _also_guards(guard: Formula, outside: frozenset[Var], facts: Facts) -> bool:
-    lasting = all(form.vars <= outside and not form.volatile for form in forms_in(guard))
-    return lasting and facts.reduce(guard) is True
-
-
-def _filled_box(
-    touch: Touch, running: list[Var], outside: frozenset[Var], reader: Facts
-) -> list[tuple[Linear, Linear]] | None:
-    """The start and extent in each dimension, if the `running` variables reach every point of a box."""
-    extents: dict[Var, Linear] = {}
-    for var in running:
-        low, high, step, _, _ = touch.facts.domains[var]
-        if abs(step) != 1 or not (low.vars | high.vars) <= outside:
-            return None
-        extents[var] = high - low + 1
-    box = []
-    for index in touch.indices:
-        moving, start = index.split(lambda atom, _: not vars_of(atom) <= outside)
-        extent = ONE
-        for atom, weight in sorted(moving.terms.items(), key=lambda term: abs(term[1])):
-            if (
-                not isinstance(atom, Var)
-                or atom not in extents
-                or not reader.nonnegative(extent - abs(weight))
-            ):
-                return None
-            if extent != ONE and not reader.nonnegative(extents[atom] - 1):
-                return None  # an empty loop would leave no box at all
-            domain = touch.facts.domains[atom]
-            start += (domain.low if weight > 0 else domain.high) * weight
-            extent += (extents.pop(atom) - 1) * abs(weight)
-        if start.volatile:
-            return None
-        box.append((start, extent))
-    return box if all(reader.nonnegative(extent - 1) for extent in extents.values()) else None
+    return plainly_reaches(filled, touch, outside)
 
 
 def carried_value(

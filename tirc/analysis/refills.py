@@ -19,7 +19,7 @@ from tirc.analysis.access import Access, Accesses, is_shared, is_thread
 from tirc.analysis.arrangement import Arrangement
 from tirc.analysis.coordinates import Temporary
 from tirc.analysis.dependence import common_loops, runs_first
-from tirc.analysis.image import box_image, covers
+from tirc.analysis.image import covers, plainly_reaches
 from tirc.analysis.pairs import Touch
 from tirc.analysis.scope import facts_inside
 from tirc.arith import Facts
@@ -70,10 +70,9 @@ def is_refilled(accesses: Accesses, tile: Arrangement, loop: For) -> bool:
         if not (write.writes and write.definite and runs_first(write, read)):
             return False
         interleaved = common_loops(write, read)[-1] is not loop
-        if not interleaved and write.facts.doubts == inside.doubts:
-            reached = box_image(source, point, inside.scope)
-            if reached is not None and point.facts.reduce(reached) is True:
-                return True
+        is_sure = not interleaved and write.facts.doubts == inside.doubts
+        if is_sure and plainly_reaches(source, point, inside.scope):
+            return True
         return covers(write, read, inside, in_time=interleaved)
 
     return all(read.writes or any(supplies(*use, read, point) for use in uses) for read, point in uses)

@@ -14,7 +14,7 @@ from typing import Final
 
 from tirc.analysis.access import Access, Accesses, Site, is_thread
 from tirc.analysis.bounds import check, limits
-from tirc.analysis.image import box_image, covers
+from tirc.analysis.image import covers, plainly_reaches
 from tirc.analysis.pairs import align
 from tirc.arith import Linear, Test
 from tirc.ir import (
@@ -160,8 +160,7 @@ class Usefulness:
         if len(reads) > _LOOKAHEAD or (reads and reads[0].site.order <= later.site.order):
             return False
         source, point = align((later, write))
-        reached = box_image(source, point, outer.scope)
-        if reached is None or point.facts.reduce(reached) is not True:
+        if not plainly_reaches(source, point, outer.scope):
             return False
         return all(covers(later, read, outer, in_time=True) for read in reads)
 

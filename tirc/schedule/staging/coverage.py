@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tirc.analysis.access import Access
 from tirc.analysis.dependence import common_loops, runs_first
-from tirc.analysis.image import box_image, covers, image
+from tirc.analysis.image import covers, image, plainly_reaches
 from tirc.analysis.pairs import Touch
 from tirc.arith import Facts, Formula
 from tirc.arith.linear import junction
@@ -50,5 +50,4 @@ def follows(later: Access, earlier: Access, entry: Facts) -> bool:
     # It may do so in this iteration of their common loops, or in the first of those that its indices ignore.
     moving = {var for index in earlier.indices for var in index.vars}
     point = Touch(later.facts, later.indices)
-    conditions = (box_image(source, point, entry.scope | same) for same in (common & moving, common))
-    return any(it is not None and later.facts.reduce(it) is True for it in conditions)
+    return any(plainly_reaches(source, point, entry.scope | same) for same in (common & moving, common))
