@@ -128,3 +128,10 @@ def test_a_missing_barrier_is_a_false_claim():
 def test_a_shared_tile_cannot_be_spread_over_thread_blocks():
     body = f"{SHARED}\n{threads('b', 8, 'blockIdx.x')}\n    S[b] = A[b]\nfor i in range(8):\n    B[i] = S[i]"
     assert "shared memory belongs to one thread block" in refusal(body)
+
+
+def test_shuffles_must_be_expanded_first():
+    shuffle = "B[t] = T.tvm_warp_shuffle_down(T.uint32(4294967295), A[t], 1, 32, 32)"
+    program = kernel("A: 32, B: 32", f'for t in T.thread_binding(32, thread="threadIdx.x"):\n    {shuffle}')
+    with pytest.raises(TircError, match="cannot take shuffles"):
+        transform(program, for_cpu()[-1])

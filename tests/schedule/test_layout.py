@@ -241,3 +241,15 @@ class Module:
 """
     step = 'sch.work_on("copy")\nsch.transform_layout("Y", "X", lambda i, j: (j, i))'
     assert "main passes it in its present layout" in refusal(text, step)
+
+
+def test_a_masked_load_is_not_padded():
+    program = """
+@T.prim_func
+def main(A: T.Buffer((8,), "int32"), B: T.Buffer((8,), "int32")):
+    for i in range(8):
+        with T.sblock("B"):
+            v = T.axis.spatial(8, i)
+            B[v] = T.masked_load("int32", A, v, v != 2)
+"""
+    assert "not a plain store" in refusal(program, 'sch.pad_einsum("B", [3])')

@@ -14,7 +14,7 @@ from tirc.analysis.access import Access
 from tirc.analysis.footprint import Comb, Digit, footprint, is_plain
 from tirc.arith import ONE, ZERO, Facts, Linear
 from tirc.arith.algebra import evaluate
-from tirc.arith.linear import Opaque, Product, Remainder, forms_in, vars_of
+from tirc.arith.linear import Product, Remainder, forms_in, vars_of
 from tirc.ir import Var
 
 #: An index, and the facts at whose points it is used.
@@ -106,11 +106,7 @@ def _constant_sides(indices: Sequence[Index], outer: Facts) -> list[Side]:
 def _anchor(index: Linear, facts: Facts, outside: frozenset[Var]) -> Linear:
     """The part of `index` that the `outside` variables decide."""
     least = facts.least(index, (facts.domains.keys() | index.vars) - outside)
-    return least.split(
-        lambda atom, _: (
-            vars_of(atom) <= outside and not Linear.of(atom).volatile and not isinstance(atom, Opaque)
-        )
-    )[0]
+    return least.split(lambda atom, _: vars_of(atom) <= outside and is_plain(Linear.of(atom)))[0]
 
 
 def _sides(indices: Sequence[Index], outer: Facts) -> list[Side]:

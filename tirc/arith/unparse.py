@@ -30,7 +30,11 @@ def natural_dtype(*forms: Linear) -> DType:
 
 
 def to_expr(form: Linear, facts: Facts, dtype: DType | None = None) -> Expr:
-    """An expression whose meaning as an index is `form`, provided that its opaque atoms are exact."""
+    """An expression whose meaning as an index is `form`, provided that its opaque atoms are exact.
+
+    It can be evaluated wherever `facts` hold, even if only a loop or a guard further in keeps a divisor
+    from being zero.
+    """
     expr = _sum(form, facts, dtype or natural_dtype(form))
     return expr if dtype is None or expr.dtype is dtype else Cast(dtype, expr)
 
@@ -67,6 +71,8 @@ def _atom(atom: Atom, facts: Facts, dtype: DType) -> Expr:
             return cast(atom, dtype)
         case Division(dividend, divisor):
             top, bottom = _sum(dividend, facts, dtype), _sum(divisor, facts, dtype)
+            if divisor.terms and not facts.nonnegative(divisor - 1):  # it comes from further in
+                bottom = binary("max", bottom, 1)
             return binary("//" if isinstance(atom, Quotient) else "%", top, bottom)
         case Extreme(op, a, b):
             a, b = (a, b) if a.terms else (b, a)

@@ -50,6 +50,7 @@ from tirc.ir import (
 )
 from tirc.ir.build import FALSE, all_of, any_of, binary, cast, integer, widen
 from tirc.ir.rewrite import clone, map_statements, update
+from tirc.ir.shuffles import shuffle_call
 from tirc.ir.walk import declared, expressions, statements, variables
 from tirc.passes.base import Context, Pass
 
@@ -75,6 +76,8 @@ class LowerThreads(Pass):
 
     def run(self, func: PrimFunc, context: Context) -> PrimFunc:
         self.require_no(func, Block, "blocks", "remove-blocks")
+        for call in filter(None, map(shuffle_call, statements(func.body))):
+            raise TircError(f"{self.name} cannot take shuffles", call.span, hint="run expand-shuffles first")
 
         def lower(stmt: Stmt) -> Iterable[Stmt]:
             if not isinstance(stmt, For) or stmt.thread is None:

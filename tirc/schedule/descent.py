@@ -14,6 +14,7 @@ from tirc.analysis.scope import may_jump
 from tirc.analysis.signature import refreshed
 from tirc.arith import Facts
 from tirc.arith.simplify import simplify_index
+from tirc.arith.unparse import to_expr
 from tirc.errors import TircError, note
 from tirc.ir import (
     Attr,
@@ -34,7 +35,7 @@ from tirc.ir.build import binary, chain, negate
 from tirc.ir.rewrite import Rewriter, clone
 from tirc.ir.walk import declared, has_effects, statements, subexprs, variables
 from tirc.schedule.grids import guard
-from tirc.schedule.iteration import nest, within
+from tirc.schedule.iteration import is_portable, nest, within
 from tirc.schedule.tree import Cursor, only
 
 
@@ -55,8 +56,9 @@ class Descent:
                 self.guards += chain(negate(condition) if inner.branch else condition, "and")
             elif not isinstance(outer.stmt, For | Attr):
                 raise self._refusal("it lies in a statement that is neither a loop nor an if", outer.stmt)
-            elif self.guards and not all(bound.exact for bound in outer.stmt.exprs):
-                raise self._refusal("a condition guards a loop whose bounds come from memory", outer.stmt)
+            elif self.guards and not all(map(is_portable, outer.stmt.exprs)):
+                reason = "a condition guards a loop whose bounds come from memory, or may divide by zero"
+                raise self._refusal(reason, outer.stmt)
             self.declarations += [it for it in inner.siblings[: inner.position] if _declares(it)]
         self.guards += [] if block.stmt.where is None else chain(block.stmt.where, "and")
         if may_jump((top.stmt,)) or any(may_jump(loop.body) for loop in self.loops):
@@ -129,7 +131,7 @@ class Descent:
                 values[var] = self.inliner(values).expr(pinned[var])
                 continue
             values[var] = new = var if suffix is None else Var(var.name + suffix, var.dtype, var.span)
-            loops.append(self.inlined(replace(loop, var=new), values))
+            loops.append(self.inlined(replace(self._unguarded(loop, pinned), var=new), values))
         facts, rewriter = within(self.top.facts, loops), self.inliner(values)
 
         def moved(expr: Expr) -> Expr:
@@ -142,6 +144,14 @@ class Descent:
         axes = tuple(axis._replace(value=it.value) for axis, it in zip(rewritten.axes, axes, strict=True))
         where = guard(map(moved, guards), facts)
         return nest(loops, (refreshed(replace(rewritten, axes=axes, where=where), facts),))
+
+    def _unguarded(self, loop: For, pinned: Mapping[Var, Expr]) -> For:
+        """`loop` with bounds that do not count on a `pinned` loop to keep a divisor from being zero."""
+        if not pinned or all(map(is_portable, loop.exprs)) or not all(it.exact for it in loop.exprs):
+            return loop
+        forms = map(self.facts.index, self.inlined(loop).exprs)
+        start, stop = (to_expr(form, self.top.facts, loop.var.dtype) for form in forms)
+        return replace(loop, start=start, stop=stop)
 
 
 def copy_of(block: Block, values: Mapping[Var, Expr] | None = None) -> Block:

@@ -100,7 +100,8 @@ def allocate(first: Cursor[Stmt], buffers: Sequence[Buffer]) -> PrimFunc:
     """Declares `buffers` at the head of the block around `first`, or if their shapes vary just before it."""
     allocations = [Alloc(buffer, span=first.stmt.span) for buffer in buffers]
     position = first.position
-    if variables(*(it for buffer in buffers for it in buffer.shape)).keys() <= first.facts.sizes:
+    entry, extents = entry_facts(first.func), [it for buffer in buffers for it in buffer.shape]
+    if variables(*extents).keys() <= entry.sizes and not any(map(entry.may_divide_by_zero, extents)):
         first = first.path[len(scope.path) if (scope := first.scope) else 0]
         position = next(n for n, it in enumerate(first.siblings) if not isinstance(it, Alloc | Match | View))
     return first.with_siblings((*first.siblings[:position], *allocations, *first.siblings[position:]))

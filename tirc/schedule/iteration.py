@@ -50,7 +50,7 @@ def trip_count(loop: For, facts: Facts) -> Linear:
     return ZERO if count.value is not None and count.value < 0 else count
 
 
-def _is_portable(expr: Expr) -> bool:
+def is_portable(expr: Expr) -> bool:
     """Whether `expr` can be evaluated anywhere in its variables' scope, any number of times."""
     return all(
         (node.exact or int_value(node) is not None)
@@ -93,7 +93,7 @@ def perfect_nest(verb: str, outer: Cursor[For], inner: Cursor[For]) -> tuple[lis
             raise refuse(verb, outer.stmt, f"this is inside {first}, but outside {last}", hint, other)
         if isinstance(stmt, For):
             loops.append(stmt)
-        elif isinstance(stmt, If) and not stmt.otherwise and _is_portable(stmt.condition):
+        elif isinstance(stmt, If) and not stmt.otherwise and is_portable(stmt.condition):
             conditions.append(stmt.condition)
         else:
             raise refuse(verb, outer.stmt, f"this stands between {first} and {last}", hint, stmt)
@@ -119,13 +119,13 @@ def guarded(body: Body, condition: Expr) -> Body:
 
 
 def _takes_guard(stmt: Stmt) -> bool:
-    return isinstance(stmt, Block) or (isinstance(stmt, For) and all(map(_is_portable, stmt.exprs)))
+    return isinstance(stmt, Block) or (isinstance(stmt, For) and all(map(is_portable, stmt.exprs)))
 
 
 def _both(new: Expr, old: Expr | None) -> Expr:
     """The new guard comes last, as in TVM, unless the old one needs guarding itself."""
     parts = [] if old is None else list(chain(old, "and"))
-    return all_of([*parts, new] if all(map(_is_portable, parts)) else [new, *parts])
+    return all_of([*parts, new] if all(map(is_portable, parts)) else [new, *parts])
 
 
 def nest(loops: Sequence[For], body: Body) -> Stmt:

@@ -35,7 +35,7 @@ from tirc.ir import (
 )
 from tirc.ir.build import TRUE, all_of, binary, cast, int_value, integer
 from tirc.ir.rewrite import Rewriter
-from tirc.ir.walk import expressions, has_effects, subexprs, variables
+from tirc.ir.walk import expressions, is_effect, subexprs, variables
 from tirc.schedule.descent import Descent
 from tirc.schedule.grids import Grid, allocate
 from tirc.schedule.iteration import nest
@@ -136,13 +136,8 @@ class _Einsum:
         rest = [stmt for stmt in self.block.body if not isinstance(stmt, Init)]
         stores = []
         for stmt in (*init, *rest):
-            is_scalar = all(node.dtype.lanes == 1 for node in subexprs(*stmt.exprs))
-            if (
-                not isinstance(stmt, Store)
-                or stmt.mask is not None
-                or not is_scalar
-                or has_effects(*stmt.exprs)
-            ):
+            is_plain = all(map(_is_plain, subexprs(*stmt.exprs)))
+            if not (isinstance(stmt, Store) and stmt.mask is None and is_plain):
                 raise _refusal(self.block, "this is not a plain store", stmt.span)
             stores.append(stmt)
         if len(rest) != 1 or len(init) > 1 or len({(it.buffer, it.indices) for it in stores}) != 1:
@@ -247,6 +242,11 @@ class _Einsum:
         store = Store(target.buffer, point, Load(copy.buffer, point, None, target.span), None, target.span)
         runs = [binary("<", 0, axis.stop) for axis in self.block.axes if axis.kind == "reduce"]
         return [grid.block(copy.buffer.name, (store,), runs, self.facts)]
+
+
+def _is_plain(node: Expr) -> bool:
+    is_masked = isinstance(node, Load) and node.mask is not None
+    return node.dtype.lanes == 1 and not is_masked and not is_effect(node)
 
 
 def _grid(shape: Sequence[Expr], span: Span | None) -> Grid:

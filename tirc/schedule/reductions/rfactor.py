@@ -272,7 +272,8 @@ class _Factoring:
         """A spatial axis that counts the iterations of `loop`."""
         dtype, around = loop.var.dtype, self.facts.scope - self.facts.sizes
         most = self.facts.greatest(self.counts[loop.var], around)
-        extent = to_expr(self.descent.top.path[0].facts.extreme("max", most, ZERO), self.facts, dtype)
+        top = self.descent.top
+        extent = to_expr(top.path[0].facts.extreme("max", most, ZERO), top.facts, dtype)
         value: Expr = loop.var
         if int_value(loop.start) != 0 or loop.step != 1:
             value = simplify_index(binary("//", binary("-", loop.var, loop.start), loop.step), self.facts)

@@ -15,6 +15,7 @@ from functools import partial
 from tirc.analysis.access import Access
 from tirc.analysis.effects import written_params
 from tirc.analysis.footprint import is_plain
+from tirc.analysis.scope import entry_facts
 from tirc.arith import Facts, Linear, Test, to_expr
 from tirc.arith.linear import junction
 from tirc.arith.sets import proves
@@ -176,6 +177,7 @@ def _axes_in(user: Cursor[Block], exprs: Indices) -> list[Axis]:
     axes = [axis for axis in block.axes if axis.var in used]
     for axis in axes:
         is_fixed = axis.stop.exact and moving.isdisjoint(variables(axis.stop))
+        is_fixed = is_fixed and not entry_facts(user.func).may_divide_by_zero(axis.stop)
         value = facts.index(axis.value)
         inside = junction("and", (Test(value), Test(facts.index(axis.stop) - value - 1)))
         if not is_fixed or not proves(facts, inside):
