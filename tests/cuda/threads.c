@@ -92,6 +92,8 @@ int emu_shuffle(int mode, int mask, int value, int b, int c) {
     int first = lane & segment, last = first | (c & 31 & ~segment);
     int sources[] = {first | (offset & ~segment), lane - offset, lane + offset, lane ^ offset};
     int source = sources[mode], is_valid = mode == 1 ? source >= last : source <= last;
+    int lanes = block_size[0] * block_size[1] * block_size[2] - (me - lane);
+    if (mask != (lanes < WARP ? (1 << lanes) - 1 : -1)) fault = STUCK;
     values[me] = value;
     meet_warp();
     int received = values[me - lane + (is_valid ? source : lane)];

@@ -30,10 +30,10 @@ Combine: TypeAlias = Callable[[Sequence[Expr], Sequence[Expr]], Sequence[Expr]]
 
 
 class Digit(NamedTuple):
-    """An index in `range(extent)`: of a thread along `axis`, or of a group of threads."""
+    """A position in `range(extent)`: of a thread along `axis`, or of a group of threads."""
 
     axis: str
-    index: Expr
+    at: Expr
     extent: int
 
 
@@ -43,7 +43,7 @@ def number(digits: Iterable[Digit]) -> Expr:
     if not ranging:
         return integer(0)
     return reduce(
-        lambda total, it: binary("+", binary("*", total, it.extent), it.index), ranging[1:], ranging[0].index
+        lambda total, it: binary("+", binary("*", total, it.extent), it.at), ranging[1:], ranging[0].at
     )
 
 
@@ -52,7 +52,7 @@ def count(digits: Iterable[Digit]) -> int:
 
 
 def is_first(digits: Iterable[Digit]) -> Expr:
-    return all_of(binary("==", digit.index, 0) for digit in digits if digit.extent > 1)
+    return all_of(binary("==", digit.at, 0) for digit in digits if digit.extent > 1)
 
 
 def barrier() -> Evaluate:
@@ -74,9 +74,9 @@ class Collective:
         self.members: Final = [it for it in threads if it.axis in over]
         x = next((it for it in self.members if it.axis == X), Digit(X, integer(0), 1))
         width = min(x.extent & -x.extent, WARP)
-        self._lane = Digit(X, x.index if width == x.extent else binary("%", x.index, width), width)
+        self._lane = Digit(X, x.at if width == x.extent else binary("%", x.at, width), width)
         self._groups = [
-            it._replace(index=binary("//", x.index, width), extent=x.extent // width) if it is x else it
+            it._replace(at=binary("//", x.at, width), extent=x.extent // width) if it is x else it
             for it in self.members
         ]
 

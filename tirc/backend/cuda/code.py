@@ -16,7 +16,7 @@ from tirc.backend.cuda.accesses import WIDEST, WideAccesses
 from tirc.backend.cuda.alignment import ALIGNED, Alignments
 from tirc.backend.cuda.nvptx import GLOBAL, SHARED, cast_to
 from tirc.backend.cuda.unrolling import unrolled
-from tirc.backend.cuda.warps import Fragment, shuffled
+from tirc.backend.cuda.warps import Fragment, shuffled, warp_members
 from tirc.backend.llvm.calls import signature
 from tirc.backend.llvm.emit import I1, I8, I32, I64, PTR, VOID, Function, Symbol, Value, const
 from tirc.backend.llvm.memory import Memory
@@ -57,6 +57,8 @@ class DeviceCode(WideAccesses):
             for pointer, _ in wmma.fragments(call)
         }
         self._local_bytes = 0
+        #: The thread's number in its block, and how many that has, as far as the thread loops so far say.
+        self._number, self._threads = fn.const(I32, 0), 1
 
     def function(self, func: PrimFunc, overlaps: Overlaps) -> Symbol:
         unit, overlaps = self.unit, (None,) * len(overlaps)
@@ -94,7 +96,7 @@ class DeviceCode(WideAccesses):
         element = memory_type(buffer.dtype.scalar)
         if buffer in self._fragments:
             held = Fragment.of(buffer)
-            element, size = held.register, -(-size // (wmma.SIDE**2 * buffer.dtype.bytes)) * held.count * 4
+            element, size = held.register, -(-size // (wmma.SIDE**2 * buffer.dtype.bytes)) * held.length * 4
         data = self.fn.alloca(element, size * 8 // (element.bits * element.lanes), ALIGNED)
         with self._in_prologue():
             arguments = data, const(I8, 0), const(I64, size), const(I1, 0)
@@ -119,6 +121,8 @@ class DeviceCode(WideAccesses):
         )
         read = self.fn.module.declare(f"llvm.nvvm.read.ptx.sreg.{register}.{axis[-1]}", I32, [])
         index = self.fn.emit(I32, f"call range(i32 0, {count}) i32 {read.text}()")
+        if register == "tid":
+            self._number, self._threads = self._number * count + index, self._threads * count
         with self.scope():
             self.bind(loop.var, index.cast("zext", I64))
             self.facts = self.facts.loop(loop.var, loop.start, loop.stop).assume(binary("<", loop.var, count))
@@ -135,7 +139,8 @@ class DeviceCode(WideAccesses):
             return super().call(call, mask)
         _, value, operand, width, _ = call.args
         lane = resize(self.value(operand), I32, operand.dtype.kind == "int")
-        return shuffled(call.name, self.value(value), lane, int_value(width) or 1)
+        members = warp_members(self._number, self._threads)
+        return shuffled(call.name, members, self.value(value), lane, int_value(width) or 1)
 
     def _copy_later(self, store: Store) -> bool:
         """Starts the copy, if one instruction can make it."""
@@ -174,8 +179,8 @@ class DeviceCode(WideAccesses):
             if call.name == wmma.STORE:
                 return own.store(self._registers(*named[0]), address, stride, layouts[0])
             result = own.loaded(address, stride, layouts[0])
-        for value, place in zip(result, self._places(*named[0]), strict=True):
-            self.fn.store(value, place)
+        for register, place in zip(result, self._places(*named[0]), strict=True):
+            self.fn.store(register, place)
         return None
 
     def _tile(self, pointer: Expr) -> Value:
@@ -186,9 +191,9 @@ class DeviceCode(WideAccesses):
 
     def _places(self, buffer: Buffer, number: Expr) -> list[Value]:
         held = Fragment.of(buffer)
-        first = self.index(number) * held.count
+        first = self.index(number) * held.length
         return [
-            self.fn.gep(held.register, self.memories[buffer].data, first + at) for at in range(held.count)
+            self.fn.gep(held.register, self.memories[buffer].data, first + at) for at in range(held.length)
         ]
 
     def _registers(self, buffer: Buffer, number: Expr) -> list[Value]:

@@ -41,8 +41,9 @@ def with_launcher(module: Module, launching: Launching) -> tuple[Module, PrimFun
     def shared_out(stmt: Stmt) -> Stmt:  # a launcher's only loops copy its results
         return replace(stmt, kind=LoopKind.PARALLEL) if isinstance(stmt, For) else stmt
 
-    functions, func = Functions(module, Context()), launching.func
-    func = Flatten().run(functions.lowered(replace(func, body=tuple(map(shared_out, func.body)))), Context())
+    functions, plain = Functions(module, Context()), launching.func
+    lowered = functions.lowered(replace(plain, body=tuple(map(shared_out, plain.body))))
+    func = Flatten().run(lowered, Context())
     return replace(module, functions=(*module.functions, *functions.copies.values(), func), graphs=()), func
 
 

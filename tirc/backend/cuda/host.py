@@ -13,7 +13,7 @@ from tirc.backend.cuda.driver import Gpu
 from tirc.backend.cuda.program import Entry, Program, passed_as
 from tirc.backend.integers import OPERATORS
 from tirc.backend.numbers import address_of, nearest, numpy_dtype
-from tirc.backend.sizes import Sizes, layout_equations, row_major
+from tirc.backend.sizes import Equation, Sizes, layout_equations, row_major
 from tirc.errors import TircError
 from tirc.ir import (
     INT32,
@@ -195,7 +195,7 @@ class Runner:
         given = dict(zip(callee.params, call.args, strict=True))
         whole = {it: arg.buffer for it, arg in given.items() if isinstance(arg, Data) and arg.whole}
         sizes = Sizes({it: self._value(arg, values) for it, arg in given.items() if isinstance(it, Var)})
-        equations = []
+        equations: list[Equation] = []
         for param in callee.buffers:
             if (buffer := whole.get(param)) is not None:
                 shape = [self._index(it, values) for it in buffer.shape]
@@ -208,7 +208,7 @@ class Runner:
                     param, shape, strides, self._offset(buffer, values) // buffer.dtype.bytes
                 )
         sizes.solve(equations)
-        own: Values = {**sizes.finish(callee)}
+        own: Values = dict(sizes.finish(callee).items())
         for param in callee.buffers:
             is_whole = param in whole
             own[param] = (

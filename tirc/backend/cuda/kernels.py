@@ -83,7 +83,7 @@ class CudaKernel:
     def _arguments(self, args: Sequence[object]) -> tuple[Values, dict[Buffer | Var, _Staged]]:
         func = self.program.func
         outlines = [*map(outline_of, func.params, args), *args[len(func.params) :]]
-        values: Values = {**bind_arguments(self.program.module, func, outlines, self._written)}
+        values: Values = dict(bind_arguments(self.program.module, func, outlines, self._written).items())
         staged = {}
         for param, array in zip(func.params, outlines, strict=True):
             if not isinstance(array, np.ndarray) or (isinstance(param, Var) and param.dtype.kind != "handle"):

@@ -25,14 +25,20 @@ _SPACES: Final = {GLOBAL: "p1", SHARED: "p3"}
 _HALVES: Final = F16.with_lanes(2)
 
 
-def shuffled(name: str, value: Value, operand: Value, width: int) -> Value:
+def warp_members(thread: Value, threads: int) -> Value:
+    """A bit for each lane that exists in the warp of `thread`. The last of a block may be short."""
+    short = threads % shuffles.WARP
+    return thread.fn.select(thread < threads - short, thread.like(-1), (1 << short) - 1 if short else -1)
+
+
+def shuffled(name: str, members: Value, value: Value, operand: Value, width: int) -> Value:
     """`operand` is an i32. A value of 64 bits goes in two halves."""
     fn, bits = value.fn, value.type.bits
     # As CUDA's own header has it: the lanes' bits that pick the group, and the last lane within one.
     limits = (shuffles.WARP - width) << 8 | (0 if name == shuffles.UP else shuffles.WARP - 1)
 
     def word(part: Value) -> Value:
-        operands = fn.const(I32, -1), resize(part, I32, False), operand, fn.const(I32, limits)
+        operands = members, resize(part, I32, False), operand, fn.const(I32, limits)
         return fn.intrinsic(f"nvvm.shfl.sync.{_MODES[name]}.i32", I32, *operands, overloads=())
 
     number = value.cast("bitcast", int_type(bits))
@@ -43,12 +49,12 @@ def shuffled(name: str, value: Value, operand: Value, width: int) -> Value:
 
 
 class Fragment(NamedTuple):
-    """How one thread holds its part of a fragment: in `count` registers of type `register`."""
+    """How one thread holds its part of a fragment: in `length` registers of type `register`."""
 
     role: str
     element: str
     register: Type
-    count: int
+    length: int
 
     @staticmethod
     def of(buffer: Buffer) -> Fragment:
@@ -62,7 +68,7 @@ class Fragment(NamedTuple):
     def filled(self, element: Value) -> list[Value]:
         """The registers of a fragment that has `element` everywhere."""
         fn = element.fn
-        return [fn.bitcast(fn.splat(element, 32 // element.type.bits), self.register)] * self.count
+        return [fn.bitcast(fn.splat(element, 32 // element.type.bits), self.register)] * self.length
 
     def loaded(self, address: Value, stride: Value, layout: str) -> list[Value]:
         name = f"{_WMMA}.load.{self.role}.{_short(layout)}.stride.{self.element}.{_SPACES[address.type]}"
@@ -80,8 +86,8 @@ class Fragment(NamedTuple):
         )
 
     def _results(self, fn: Function, name: str, args: Sequence[Value]) -> list[Value]:
-        whole = fn.intrinsic(name, struct_type(*[self.register] * self.count), *args, overloads=())
-        return [fn.emit(self.register, f"extractvalue {whole}, {at}") for at in range(self.count)]
+        whole = fn.intrinsic(name, struct_type(*[self.register] * self.length), *args, overloads=())
+        return [fn.emit(self.register, f"extractvalue {whole}, {at}") for at in range(self.length)]
 
 
 def _short(layout: str) -> str:

@@ -115,7 +115,8 @@ class Barriers:
     def _ask(self, a: Access, b: Access, same: frozenset[Var], later: Next | None) -> Dependence | None:
         if later is not None and later.loop.var not in a.facts.domains:
             return None  # `a` is in the loop's header, which was seen to with the first iteration
-        agreed = agreement(*align((a, b)), same)
+        left, right = align((a, b))
+        agreed = agreement(left, right, same)
         if agreed is None or (later is not None and later.loop.var in agreed):
             return None
         free = [it.var for it in self._threads if it.var not in agreed and not _is_pinned(it.var, a, b)]

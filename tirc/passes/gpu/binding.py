@@ -67,7 +67,7 @@ class Bindings:
         for outer in self.around(loop):
             if outer.axis == axis and any(map(outer.variation.touches, statements(loop.body))):
                 raise InOrder([loop], f"{axis} is taken by loop {outer.loop.var.name}, on which it depends")
-        calls = (it for it in expressions(site.way[-1:] + site.path[:1]) if isinstance(it, Call))
+        calls = (it for it in expressions(site.way[:1]) if isinstance(it, Call))
         if call := next((it for it in calls if it.callee is Callee.FUNCTION and handles_of(it)), None):
             reason = f"it is not known which elements {call.name} touches"
             raise InOrder([loop], reason, [note("it is called here", call.span)])

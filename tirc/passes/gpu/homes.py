@@ -50,7 +50,8 @@ def _may_cross(bindings: Bindings, writer: Binding, write: Access, read: Access,
     if reader is None:
         return True
     one, other = writer.loop.var, reader.loop.var
-    if one is other and separates(*align((write, read)), one, same):
+    written, wanted = align((write, read))
+    if one is other and separates(written, wanted, one, same):
         return False
 
     def apart(first: Instance, second: Instance) -> str:

@@ -82,7 +82,7 @@ class KernelMaker:
         threads = bindings.threads
         _require_same_warps(bindings)
         block = tuple(
-            counting(it.index, integer(it.extent), (), it.axis) for it in threads if isinstance(it.index, Var)
+            counting(it.at, integer(it.extent), (), it.axis) for it in threads if isinstance(it.at, Var)
         )
         try:
             body = distinct(Mapper(bindings, homes).mapped(plain.body))

@@ -70,7 +70,7 @@ class Reduction:
         spatial = {it.axis: it for it in self._spatial}
         writes = [
             is_first(it for it in threads if it.axis not in spatial),
-            *(binary("<", it.index, spatial[it.axis].extent) for it in threads if it.axis in spatial),
+            *(binary("<", it.at, spatial[it.axis].extent) for it in threads if it.axis in spatial),
             *self._guards,
             *(Load(it, FIRST) for it in self._flags),
         ]

@@ -55,7 +55,7 @@ class Mapper:
     def mapped(self, body: Body) -> Body:
         body = self._body(body, frozenset(), ())
         indices = {
-            var: cast(self._threads[it.axis].index, var.dtype) if it.extent > 1 else it.loop.start
+            var: cast(self._threads[it.axis].at, var.dtype) if it.extent > 1 else it.loop.start
             for var, it in self._bindings.of.items()
         }
         return _Renamer(indices, self._homes.renamed).body(body)
@@ -80,7 +80,7 @@ class Mapper:
         return tuple(result)
 
     def _within(self, bindings: Sequence[Binding]) -> Expr:
-        return all_of(binary("<", self._threads[it.axis].index, it.extent) for it in bindings)
+        return all_of(binary("<", self._threads[it.axis].at, it.extent) for it in bindings)
 
     def _is_all_for(self, binding: Binding, body: Body) -> bool:
         """Whether the threads past the end of the loop have no part in `body`."""
@@ -112,7 +112,7 @@ class Mapper:
         if stmt in self._reductions:
             return self._reductions[stmt].own_update()
         if (call := wmma.wmma_call(stmt)) and call.name == wmma.STORE and self._threads[X].extent > WARP:
-            return when(binary("<", self._threads[X].index, WARP), (stmt,))
+            return when(binary("<", self._threads[X].at, WARP), (stmt,))
         if isinstance(stmt, For) and (binding := self._bindings.of.get(stmt.var)):
             has_idle = 1 < binding.extent < self._threads[binding.axis].extent
             return self._body(stmt.body, led, [*idle, binding] if has_idle else idle)

@@ -94,6 +94,6 @@ class Variation:
                     self._left_apart.add(loop)
                 if stmt in self._targets:
                     self.writes.add(stmt)
-                    self.names.update(filter(self._is_copied, self._targets[stmt]))
+                    self.names.update(it for it in self._targets[stmt] if self._is_copied(it))
             for inner in stmt.bodies:
                 self._visit(inner, varies, stmt if isinstance(stmt, For | While) else loop)
