@@ -73,6 +73,8 @@ KINDS = {
     "matmul": (matmul(16, 24, 40, epilogue=True), 1, "async_scope"),
     "convolution": (convolution(4, 8, (4, 5), 3), 1, "alloc_shared"),
     "tensor cores": (matmul(17, 16, 130, HALVES, epilogue=True), 1, "tvm_mma_sync"),
+    "a deep product": (matmul(8, 8, 1024, HALVES).replace("] = 0\n", "] = 1\n"), 2, "tvm_mma_sync"),
+    "adding to the result": (re.sub(r" +with T.init.*\n.*\n", "", matmul(16, 16, 32, HALVES)), 1, "tvm_mma_sync"),
     "transposed operands": (matmul(16, 32, 32, HALVES, "ki,jk->ij"), 1, "col_major"),
 }  # fmt: skip
 

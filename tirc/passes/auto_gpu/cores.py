@@ -58,7 +58,7 @@ def intrinsics_for(graph: Kernels, matrices: Matrices) -> Intrinsics | None:
     turns = f"_a_trans{b and '_b_trans'}" if a else b
     return Intrinsics(
         (f"wmma_load_{_SHAPE}_{operand}_a{a}_shared", f"wmma_load_{_SHAPE}_{operand}_b{b}_shared"),
-        f"wmma_fill_{_SHAPE}_{total}",
+        f"wmma_fill_{_SHAPE}_{total}_value",
         f"wmma_sync_{_SHAPE}_{operand}{operand}{total}{turns}",
         f"wmma_store_{_SHAPE}_{total}",
         depth_last,

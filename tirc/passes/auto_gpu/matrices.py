@@ -8,7 +8,7 @@ tiles, so they never reach memory.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from math import prod
 from typing import Final, NamedTuple
@@ -92,11 +92,11 @@ class Product:
         if not all(isinstance(it, Var) for it in self._stage.stores[0].indices):
             reindex(sch, block, ("write", 0))
         pad_einsum(sch, block, [*[1] * len(matrices.batch), *tile[:2], *[1] * len(matrices.rounds), tile[2]])
-        #: The stages that were made, to gather and pad the operands and to put the results in their places.
-        made = [stage.ref for stage in graph.stages if stage.ref not in before]
         order = [stage.ref for stage in graph.stages]
-        self.inputs = [ref for ref in made if order.index(ref) < order.index(block)]
-        self.outputs = [ref for ref in made if ref not in self.inputs]
+        position = order.index(self._stage.ref)
+        #: The new stages: those that gather and pad the operands, and those that put the results in place.
+        self.inputs = [ref for ref in order[:position] if ref not in before]
+        self.outputs = [ref for ref in order[position:] if ref not in before]
 
     @property
     def _stage(self) -> Stage:
@@ -126,26 +126,29 @@ class Product:
 
             return tuple(reduce(append, group[1:], value(group[0])) for group in groups)
 
-        names = tuple(f"i{number}" for number in range(len(stage.block.axes)))
-        transform_block_layout(self.graph.sch, self.block, IndexMap(names, fused))
+        transform_block_layout(self.graph.sch, self.block, _index_map(len(stage.block.axes), fused))
 
     def stage_operand(self, operand: int, scope: str, *, depth_last: bool) -> BlockRef:
         """A copy of an operand, with the depth or else its own side as the last dimension."""
-        sch = self.graph.sch
+        sch, first = self.graph.sch, len(self.matrices.batch)
         axes = [axis.var for axis in sch.block(self.block).stmt.axes]
-        side, depth = len(self.matrices.batch) + operand, len(axes) - 1
-        other = axes[len(self.matrices.batch) + 1 - operand]
+        side, other, depth = first + operand, first + 1 - operand, len(axes) - 1
         for load in self._loads():
-            if axes[side] in load.indices and axes[depth] in load.indices and other not in load.indices:
-                kept = [
-                    at for at, axis in enumerate(axes) if axis in load.indices and at not in (side, depth)
-                ]
-                kept += [side, depth] if depth_last else [depth, side]
-                names = tuple(f"i{number}" for number in range(len(axes)))
-                layout = IndexMap(names, lambda indices: tuple(indices[at] for at in kept))  # noqa: B023
+            used = [at for at, axis in enumerate(axes) if axis in load.indices]
+            if side in used and depth in used and other not in used:
+                kept = [at for at in used if at not in (side, depth)]
+                layout = _picking([*kept, side, depth] if depth_last else [*kept, depth, side], len(axes))
                 number = self.graph.read_number(self.block, load.buffer)
                 return reindex_cache_read(sch, self.block, number, scope, layout)
         raise TircError(f"block {self.block.name} is no product of matrices")
+
+
+def _index_map(count: int, function: Callable[[tuple[Expr, ...]], tuple[Expr, ...]]) -> IndexMap:
+    return IndexMap(tuple(f"i{number}" for number in range(count)), function)
+
+
+def _picking(kept: Sequence[int], count: int) -> IndexMap:
+    return _index_map(count, lambda indices: tuple(indices[at] for at in kept))
 
 
 def _digit(stage: Stage, loop: Loop) -> tuple[int, int, bool]:

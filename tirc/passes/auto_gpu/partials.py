@@ -8,6 +8,8 @@ from __future__ import annotations
 from math import prod
 from typing import Final
 
+from tirc.ir import Load
+from tirc.ir.walk import expressions
 from tirc.passes.auto.stages import Stage
 from tirc.passes.auto_gpu.kernels import Kernels
 from tirc.passes.auto_gpu.matrices import is_product
@@ -22,6 +24,15 @@ _BY_THREAD: Final = 32, 512
 _BY_TILE: Final = 256, 2048
 #: Fewer parts do not pay for another launch.
 _FEWEST_PARTS: Final = 4
+
+
+def start_afresh(graph: Kernels, stage: Stage) -> None:
+    """A product that adds to values from memory gets sums of its own, and that addition as an epilogue."""
+    init = stage.block.init
+    is_fresh = init is not None and not any(isinstance(it, Load) for it in expressions(init.body))
+    if not is_fresh and is_product(stage) and graph.may_split(stage):
+        with graph.attempt():
+            rfactor(graph.sch, split(graph.sch, stage.reducing[0].ref, [1, None])[0], 0)
 
 
 def split_reduction(graph: Kernels, stage: Stage) -> None:

@@ -14,7 +14,7 @@ from tirc.passes.auto_gpu.inlining import inline_stages
 from tirc.passes.auto_gpu.kernels import Gpu, Kernels
 from tirc.passes.auto_gpu.maps import schedule_map, spread_nest
 from tirc.passes.auto_gpu.matrices import is_product
-from tirc.passes.auto_gpu.partials import split_reduction
+from tirc.passes.auto_gpu.partials import split_reduction, start_afresh
 from tirc.passes.auto_gpu.rows import rows_of, schedule_rows
 from tirc.passes.auto_gpu.turning import schedule_turn, turn_of
 from tirc.passes.base import Context
@@ -52,6 +52,8 @@ def _schedule(graph: Kernels) -> None:
             split_digits(graph, stage)
     for stage in _each(graph):
         split_reduction(graph, stage)
+    for stage in _each(graph):
+        start_afresh(graph, stage)
     for stage in _each(graph):
         if is_product(stage):
             from tirc.passes.auto_gpu.products import schedule_product

@@ -218,7 +218,7 @@ class _Overlap:
             return None
         facts = next(it.facts for it in self.accesses.of[store.buffer] if it.site.stmt is store)
 
-        source = (source_of(store) or [None])[0]
+        source, _ = source_of(store) or (None, None)
         if source is None or source.buffer.scope != "global" or source.dtype.bytes not in _ASYNC_BYTES:
             return None
         is_whole = _is_whole(source, facts) and _is_whole(store, facts)
