@@ -88,6 +88,21 @@ def test_the_lanes_of_a_warp_make_wmma_calls_together():
     assert "mma_sync" in checked(text, given=small_integers(program))
 
 
+def test_a_warp_counts_its_fragments_from_its_own_first():
+    body = """
+        for b in along_bx(1):
+            c = T.alloc_buffer((1024,), "float32", scope="wmma.accumulator")
+            for w in along_y(2):
+                for i in range(2):
+                    T.tvm_fill_fragment(c.data, 16, 16, 16, w * 2 + i, w * 2 + i)
+            for i in range(2):
+                for w in along_y(2):
+                    T.tvm_store_matrix_sync(c.data, 16, 16, 16, w * 2 + i, T.address_of(C[i, w, 0]), 16, "row_major")
+    """  # noqa: E501
+    text = checked(gpu_kernel("C: 2x2x256 float32", body))
+    assert "T.alloc_buffer((512,)" in text and "16, 16, 16, i, " in text
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [

@@ -53,7 +53,10 @@ class WideAccesses(Indices):
     def _whole_or_by_lane(
         self, mask: Value | None, whole: Callable[[], Value], by_lane: Callable[[], Value]
     ) -> Value:
-        return whole() if mask is None else self.either(every_lane(mask), whole, by_lane)
+        if mask is None:
+            return whole()
+        lanes = mask.type.lanes  # no instruction moves an odd number of them
+        return by_lane() if lanes & (lanes - 1) else self.either(every_lane(mask), whole, by_lane)
 
     def _read(self, load: Load, mask: Value | None) -> Value:
         fn, buffer, (index,), type = self.fn, load.buffer, load.indices, memory_type(load.dtype)

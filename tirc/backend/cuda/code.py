@@ -18,7 +18,7 @@ from tirc.backend.cuda.nvptx import GLOBAL, SHARED, cast_to
 from tirc.backend.cuda.unrolling import unrolled
 from tirc.backend.cuda.warps import Fragment, shuffled, warp_members
 from tirc.backend.llvm.calls import signature
-from tirc.backend.llvm.emit import I1, I8, I32, I64, PTR, VOID, Function, Symbol, Value, const
+from tirc.backend.llvm.emit import I32, I64, PTR, VOID, Function, Symbol, Value
 from tirc.backend.llvm.memory import Memory
 from tirc.backend.llvm.operators import memory_type, resize
 from tirc.backend.llvm.storages import Storages
@@ -33,6 +33,8 @@ from tirc.passes.gpu.overlap import source_of
 
 #: The most bytes of temporaries that a thread may have in one function.
 _MAX_LOCAL: Final = 256 << 10
+#: A temporary of more elements than this cannot stay in registers.
+_REGISTERS: Final = 512
 _ASYNC_SIZES: Final = (4, 8, WIDEST)
 
 
@@ -97,11 +99,18 @@ class DeviceCode(WideAccesses):
         if buffer in self._fragments:
             held = Fragment.of(buffer)
             element, size = held.register, -(-size // (wmma.SIDE**2 * buffer.dtype.bytes)) * held.length * 4
-        data = self.fn.alloca(element, size * 8 // (element.bits * element.lanes), ALIGNED)
-        with self._in_prologue():
-            arguments = data, const(I8, 0), const(I64, size), const(I1, 0)
-            self.fn.intrinsic("memset", VOID, *arguments, overloads=[PTR, I64])
+        fn, count = self.fn, size * 8 // (element.bits * element.lanes)
+        data, hints = (
+            fn.alloca(element, count, ALIGNED),
+            self._unrolling("full") if count <= _REGISTERS else "",
+        )
+        with self._in_prologue(), fn.loop(0, count, metadata=hints) as at:  # memset would go byte by byte
+            fn.store(fn.const(element, 0), fn.gep(element, data, at))
         return data
+
+    def _unrolling(self, wish: str) -> str:
+        metadata = self.fn.module.metadata
+        return "!llvm.loop " + metadata(metadata(f'!"llvm.loop.unroll.{wish}"'), distinct=True)
 
     def _statement(self, stmt: Stmt) -> None:
         if is_barrier(stmt):
@@ -129,10 +138,8 @@ class DeviceCode(WideAccesses):
             self.body(loop.body)
 
     def _serial(self, stmt: For) -> None:
-        metadata = self.fn.module.metadata
         wish = "full" if stmt.var in self._unrolled else "disable" if ROLLED in dict(stmt.attrs) else None
-        hint = metadata(metadata(f'!"llvm.loop.unroll.{wish}"'), distinct=True) if wish else None
-        self.counted(stmt, f"!llvm.loop {hint}" if hint else "")
+        self.counted(stmt, self._unrolling(wish) if wish else "")
 
     def call(self, call: Call, mask: Value | None) -> Value:
         if not is_shuffle(call):

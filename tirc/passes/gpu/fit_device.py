@@ -19,6 +19,7 @@ from tirc.ir.wmma import is_fragment
 from tirc.passes.base import Context, Pass
 from tirc.passes.gpu.device import EXTENTS, Device
 from tirc.passes.gpu.form import Kernel, kernel_of
+from tirc.passes.gpu.fragments import with_own_fragments
 from tirc.passes.gpu.homes import ON_CHIP, room_for, slice_of
 from tirc.passes.planning.seating import ALIGN
 from tirc.passes.rearrange import rearrange
@@ -47,7 +48,7 @@ class SpillTemporaries(Pass):
     name = "spill-temporaries"
 
     def run(self, func: PrimFunc, context: Context) -> PrimFunc:
-        func = _with_own_shares(func)
+        func = with_own_fragments(_with_own_shares(func))
 
         def spill(stmt: Stmt) -> Iterable[Stmt]:
             kernel = kernel_of(stmt)

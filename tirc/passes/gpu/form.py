@@ -49,7 +49,7 @@ class Kernel(NamedTuple):
 
 
 def is_kernel(stmt: Stmt) -> bool:
-    return isinstance(stmt, For) and any(key == KERNEL for key, _ in stmt.attrs)
+    return isinstance(stmt, For) and stmt.thread in GRID_AXES and any(key == KERNEL for key, _ in stmt.attrs)
 
 
 def is_grid_loop(stmt: Stmt) -> bool:

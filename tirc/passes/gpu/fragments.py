@@ -6,15 +6,20 @@ calls may touch one, each in the role that its scope names, and the 32 threads a
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
+from dataclasses import replace
 from typing import Final
 
-from tirc.analysis.access import Access, Accesses
+from tirc.analysis.access import Access, Accesses, Site, accesses_of
 from tirc.analysis.layout import element_count
-from tirc.arith import ZERO, Facts
+from tirc.arith import ZERO, Facts, to_expr
+from tirc.arith.linear import vars_of
 from tirc.errors import Diagnostic, note
-from tirc.ir import INT32, Buffer, Call, wmma
+from tirc.ir import INT32, Buffer, Call, Data, Expr, PrimFunc, Var, wmma
+from tirc.ir.build import binary, integer
 from tirc.ir.collective import X
+from tirc.ir.rewrite import Rewriter
+from tirc.ir.walk import statements
 from tirc.passes.gpu.binding import Bindings
 
 MATRIX_A: Final = "wmma.matrix_a"
@@ -111,3 +116,53 @@ def _misplaced(call: Call, access: Access, private: Container[Buffer]) -> str | 
     if stride.value is not None and not 0 <= stride.value <= INT32.limits[1]:
         return f"the rows of {name} are too far apart, or run backwards"
     return None
+
+
+def with_own_fragments(func: PrimFunc) -> PrimFunc:
+    """Each thread's fragments counted from its first, and none of the other warps'.
+
+    A buffer that was declared for all warps has numbers such as `ty * 2 + i`, which no register has.
+    """
+    if not any(map(wmma.wmma_call, statements(func.body))):
+        return func
+    accesses, renumberer = accesses_of(func), _Renumberer()
+    for buffer, sites in accesses.mentions.items():
+        calls = [(site, call) for site in sites if (call := wmma.wmma_call(site.stmt))]
+        if wmma.is_fragment(buffer) and buffer in accesses.declarations and len(calls) == len(sites):
+            renumberer.add(buffer, accesses.declarations[buffer].facts.scope, calls)
+    return renumberer.func(func)
+
+
+class _Renumberer(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        #: Of each new buffer, the number that its first fragment had.
+        self._firsts: dict[Buffer, Expr] = {}
+
+    def add(self, buffer: Buffer, fixed: frozenset[Var], calls: Sequence[tuple[Site, Call]]) -> None:
+        """`fixed` are the variables that keep their values for as long as `buffer` lives."""
+        numbers = [
+            (site.facts, site.facts.index(number))
+            for site, call in calls
+            for pointer, number in wmma.fragments(call)
+            if pointer.buffer is buffer
+        ]
+        parts = [(facts, *it.split(lambda atom, _: vars_of(atom) <= fixed)) for facts, it in numbers]
+        if len({base for _, base, _ in parts}) != 1 or any(it.volatile for _, it in numbers):
+            return
+        facts, base, _ = parts[0]
+        low = min(facts.lower(rest) for facts, _, rest in parts)
+        elements = (max(facts.upper(rest) for facts, _, rest in parts) - low + 1) * wmma.SIDE**2
+        if base.terms and elements <= (Facts().index(element_count(buffer)).value or 0):
+            self.buffers[buffer] = own = replace(buffer, shape=(integer(elements),))
+            self._firsts[own] = to_expr(base + low, facts)
+
+    def expr(self, expr: Expr) -> Expr:
+        expr = self.operands(expr)
+        if not isinstance(expr, Call) or expr.name not in wmma.CALLS:
+            return expr
+        args, ahead = list(expr.args), 1 if expr.name == wmma.MMA else 4
+        for at, pointer in enumerate(expr.args):
+            if isinstance(pointer, Data) and pointer.buffer in self._firsts:
+                args[at + ahead] = binary("-", args[at + ahead], self._firsts[pointer.buffer])
+        return expr.with_args(tuple(args))
