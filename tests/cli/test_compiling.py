@@ -7,7 +7,7 @@ import pytest
 
 from tirc import __version__, parse
 from tirc.cli.app import COMMANDS
-from tirc.driver.pipelines import PASSES, PIPELINES, lowering
+from tirc.driver.pipelines import PIPELINES, lowering, passes
 
 NAMES = [each.name for each in lowering(1)]
 
@@ -46,8 +46,8 @@ def test_the_listed_pipeline_is_what_lower_runs(tirc):
 
 def test_every_pass_and_pipeline_is_listed(tirc):
     listing = tirc("passes").stdout
-    assert all(f"\n  {name} " in listing for name in [*PASSES, *PIPELINES])
-    for name, cls in PASSES.items():
+    assert all(f"\n  {name} " in listing for name in [*passes(), *PIPELINES])
+    for name, cls in passes().items():
         assert tirc(f"passes {name}").stdout.startswith(f"{name}: {cls.__doc__.splitlines()[0]}")
 
 
@@ -109,7 +109,7 @@ def test_help_has_examples(tirc):
 
 def test_a_bug_leaves_a_reproducer(tirc, folder, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
-    monkeypatch.setattr(PASSES["simplify"], "run_module", lambda *_: {}["oops"])
+    monkeypatch.setattr(passes()["simplify"], "run_module", lambda *_: {}["oops"])
     text = Path("blur.tir").read_text()
     said = tirc("opt - -p simplify", text, status=70).stderr
     (reproducer,) = folder.glob("tirc-bug-*")

@@ -63,6 +63,6 @@ def _named(kernels: Callable[[], list[Pass]]) -> Callable[[], list[Pass]]:
 PIPELINES: Final = {name: _named(kernels) for name, kernels in pipelines.PIPELINES.items()}
 
 PASSES: Final[Mapping[str, type[Pass]]] = {
-    **pipelines.PASSES,
+    **pipelines.passes(),
     **{step.name: type(step) for step in with_graphs(pipelines.lowering(2))},
 }

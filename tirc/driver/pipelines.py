@@ -1,4 +1,7 @@
-"""Which passes there are, and the order in which each pipeline runs them."""
+"""Which passes there are, and the order in which each pipeline runs them.
+
+A pass that `tirc lower` does not run is imported where it is used, since every import delays that command.
+"""
 
 from __future__ import annotations
 
@@ -6,21 +9,16 @@ from collections.abc import Callable, Mapping
 from typing import Final
 
 from tirc.passes.align_storage import AlignStorage
-from tirc.passes.auto import AutoSchedule
 from tirc.passes.base import Pass
-from tirc.passes.cache import CacheRead, CacheWrite
 from tirc.passes.check_bounds import CheckBounds
 from tirc.passes.check_loops import CheckLoops
 from tirc.passes.compute_in_place import ComputeInPlace
 from tirc.passes.drop_dead_stores import DropDeadStores
-from tirc.passes.expand_wmma import ExpandWmma
 from tirc.passes.flatten import Flatten
 from tirc.passes.fold_storage import FoldStorage
-from tirc.passes.gpu.expand_shuffles import ExpandShuffles
 from tirc.passes.hoist_init import HoistInit
 from tirc.passes.lower_init import LowerInit
 from tirc.passes.lower_match_buffer import LowerMatchBuffer
-from tirc.passes.lower_threads import LowerThreads
 from tirc.passes.place_buffers import PlaceBuffers
 from tirc.passes.remove_blocks import RemoveBlocks
 from tirc.passes.share_storage import ShareStorage
@@ -28,7 +26,6 @@ from tirc.passes.shrink_buffers import ShrinkBuffers
 from tirc.passes.simplify import Simplify
 from tirc.passes.split_arenas import SplitArenas
 from tirc.passes.split_edges import SplitEdges
-from tirc.passes.tensorize import Tensorize
 from tirc.passes.unroll import Unroll
 from tirc.passes.vectorize import Vectorize
 
@@ -42,7 +39,7 @@ def plain_loops(level: int, checked: bool, scheduler: Pass | None = None) -> lis
     """From any program to checked loops without blocks, over temporaries that are as small as can be."""
     return [
         *([SplitArenas()] if level else []),
-        *([scheduler or AutoSchedule()] if level > 1 else []),
+        *([scheduler or _scheduler()] if level > 1 else []),
         CheckBounds(runtime=checked),
         PlaceBuffers(),
         CheckLoops(),
@@ -53,6 +50,12 @@ def plain_loops(level: int, checked: bool, scheduler: Pass | None = None) -> lis
         RemoveBlocks(),
         *([Simplify()] if level else []),
     ]
+
+
+def _scheduler() -> Pass:
+    from tirc.passes.auto import AutoSchedule
+
+    return AutoSchedule()
 
 
 def _flat_loops(level: int, checked: bool) -> list[Pass]:
@@ -83,6 +86,10 @@ def lowering(level: int = 1, *, checked: bool = True) -> list[Pass]:
 
 def for_cpu() -> list[Pass]:
     """What lowered text still needs before it becomes native code."""
+    from tirc.passes.expand_wmma import ExpandWmma
+    from tirc.passes.gpu.expand_shuffles import ExpandShuffles
+    from tirc.passes.lower_threads import LowerThreads
+
     return [ExpandWmma(), ExpandShuffles(), LowerThreads()]
 
 
@@ -98,8 +105,11 @@ PIPELINES: Final[Mapping[str, Callable[[], list[Pass]]]] = {
     "lower": lowering,
 }
 
-_ON_REQUEST: Final[tuple[type[Pass], ...]] = (CacheRead, CacheWrite, Tensorize)
 
-PASSES: Final[Mapping[str, type[Pass]]] = {
-    kind.name: kind for kind in (*_ON_REQUEST, *(type(it) for it in (*lowering(2), *for_cpu())))
-}
+def passes() -> Mapping[str, type[Pass]]:
+    """Every pass for kernels, by name."""
+    from tirc.passes.cache import CacheRead, CacheWrite
+    from tirc.passes.tensorize import Tensorize
+
+    kinds = (CacheRead, CacheWrite, Tensorize, *(type(it) for it in (*lowering(2), *for_cpu())))
+    return {kind.name: kind for kind in kinds}
