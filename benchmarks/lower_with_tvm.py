@@ -1,4 +1,4 @@
-"""What `tirc lower` does, with Apache TVM 0.27, as the peer of `startup.py`.
+"""What `tirc lower` does, with Apache TVM 0.27, as the peer of `compiler.py race`.
 
     pip install apache-tvm==0.27.0.post1 apache-tvm-ffi==0.1.14.post1
     python benchmarks/lower_with_tvm.py benchmarks/programs/matmul.tir
