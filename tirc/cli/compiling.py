@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import wraps
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -127,7 +127,8 @@ def _clear_dumps(folder: str) -> None:
             os.makedirs(folder, exist_ok=True)
         for name in os.listdir(folder):
             if re.fullmatch(r"[0-9]{3,}-.*\.dump\.tir", name):
-                os.unlink(os.path.join(folder, name))
+                with suppress(FileNotFoundError):  # another process may be clearing it too
+                    os.unlink(os.path.join(folder, name))
 
 
 def _read_constants(context: click.Context, option: click.Parameter, file: str | None) -> Constants | None:
