@@ -229,7 +229,7 @@ def source_of(store: Store) -> tuple[Load, Expr | None] | None:
     """What a copy reads, and the condition without which it writes zeros."""
     value, condition = store.value, None
     if isinstance(value, Select) and value.condition.dtype.lanes == 1 and _is_zero(value.otherwise):
-        value, condition = value.then, value.condition
+        condition, value = value.condition, value.then
     return (value, condition) if isinstance(value, Load) and value.mask is store.mask is None else None
 
 
