@@ -244,6 +244,13 @@ class DropAsserts(OfStatements):
         return [] if isinstance(stmt, Assert) else None
 
 
+class DropBarriers(OfStatements):
+    name = "drop-barriers"
+
+    def change(self, stmt):
+        return [] if "tvm_storage_sync" in repr(stmt) and not stmt.bodies else None
+
+
 class Spin(OfStatements):
     name = "spin"
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import kernel
 from tests.verify.faults import DropLastTerm
 from tests.verify.programs import NETWORK, elementwise, with_init
 from tirc.cli.golden import capture
@@ -51,6 +52,17 @@ def test_a_difference_is_saved_and_shows_again():
     assert "a.tir:4:9: note" in said and "b.tir:4:9: note" in said and "tirc-difference.npz" in said
     again = tirc("verify a.tir b.tir --inputs tirc-difference.npz --save other.npz", status=1)
     assert again.splitlines()[:5] == said.splitlines()[:5] and Path("other.npz").exists()
+
+
+def test_run_draws_indices_within_a_small_table():
+    body = """
+    J = T.alloc_buffer((64,), "int32")
+    for i in range(64):
+        J[i] = T.Select(I[i] < 0, I[i] + 2, I[i])
+    for i in range(64):
+        Y[i] = X[J[i]]
+    """
+    assert "float32[64]" in tirc("run - --interpret", kernel("X: 2 float32, I: 64, Y: 64 float32", body))
 
 
 def test_wrong_inputs_are_refused():

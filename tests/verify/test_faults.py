@@ -8,7 +8,7 @@ from tests.support import interpret, kernel
 from tests.verify import faults
 from tests.verify.programs import COLLATZ, NETWORK, elementwise, row_sums, with_init
 from tirc.driver.options import Options
-from tirc.driver.verify import Compiled, Reference, Settings
+from tirc.driver.verify import Compiled, Reference, Settings, Written
 
 SYMBOLIC = kernel("X: n float32, Y: n float32", "for i in range(n):\n    Y[i] = X[i] * 2.0")
 COUNTING = kernel("X: n float32, Y: 1", "Y[0] = 0\nfor i in range(n):\n    Y[0] = Y[0] + 1")
@@ -110,6 +110,24 @@ def test_a_race_shows_on_threads():
     racy = Compiled(module, Options(opt=0), threads=4)
     racy.module = faults.HoistTemporary()(racy.module)
     assert reference.compare(racy).difference
+
+
+def test_a_missing_barrier_shows_in_the_gpu_form():
+    program = kernel(
+        "X: 32 float32, Y: 32 float32",
+        """
+        for b in T.thread_binding(1, thread="blockIdx.x"):
+            S = T.alloc_buffer((32,), scope="shared")
+            for t in T.thread_binding(32, thread="threadIdx.x"):
+                S[t] = X[t]
+            for t in T.thread_binding(32, thread="threadIdx.x"):
+                Y[t] = S[t // 2]
+        """,
+    )
+    lowered = tirc.lower(program, target="cuda:sm_90")
+    assert tirc.verify(program, lowered)
+    wrong = faults.DropBarriers()(lowered)
+    assert Reference(tirc.parse(program)).compare(Written(wrong)).difference
 
 
 def test_the_saved_inputs_show_the_difference():
