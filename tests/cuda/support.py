@@ -35,7 +35,7 @@ def gpu_kernel(params, body):
 
 def lower(program, **options):
     """The lowered GPU form, and the remarks as one text."""
-    compilation = Compilation(Options(target="cuda:sm_90", **options))
+    compilation = Compilation(Options(**{"target": "cuda:sm_90", **options}))
     module = compilation.lower(as_module(program))
     assert_round_trips(module)
     return module, "\n".join(it.message for it in compilation.context.remarks)
@@ -59,7 +59,7 @@ def assert_runs(program, *, tolerance=0, **inputs):
 
 
 def ptx_of(program, target="cuda:sm_90", **options):
-    module = lower(program, **options)[0]
+    module = lower(program, target=target, **options)[0]
     return generate(
         module, module.entry(), Device.named(target), strict_float=options.get("strict_float", False)
     ).ptx

@@ -73,6 +73,7 @@ def test_shared_tiles_that_are_not_alive_together_share_memory():
         (product("float32", "float32"), {}, "no fragments of float32"),
         (product("int8", "float32"), {}, "do not add products of int8 and int8 into float32"),
         (product("float16", "float32"), {"strict_float": True}, "--strict-float"),
+        (product("bfloat16", "float32"), {"target": "cuda:sm_75"}, "have no bfloat16"),
         (product("int8", "int32").replace("threadIdx.y", "threadIdx.x"), {}, "differs between the threads"),
     ],
     ids=lambda it: it if isinstance(it, str) and len(it) < 60 else "",

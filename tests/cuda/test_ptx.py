@@ -9,7 +9,7 @@ from tests.cuda.cases import CASES, product
 from tests.cuda.support import assembled, gpu_kernel, ptx_of
 from tirc.cli.app import invoke
 from tirc.ir.intrinsics import FLOAT_MATH
-from tirc.passes.gpu.device import NAMES
+from tirc.passes.gpu.device import NAMES, Device
 
 PROGRAMS = Path(__file__).with_name("programs")
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -34,8 +34,8 @@ def test_tiles_and_fragments_stay_in_registers(name, tmp_path):
 @pytest.mark.parametrize("target", NAMES[1:])
 def test_each_device_gets_ptx_of_its_own(target, tmp_path):
     ptx, architecture = ptx_of(product("float16", "float32"), target), target.partition(":")[2]
-    assert f".target {architecture}\n" in ptx
-    if architecture <= "sm_90" and len(architecture) == 5:  # every toolkit since 11.8 knows these
+    assert f".target {architecture}\n" in ptx and "wmma.mma" in ptx
+    if Device.named(target).capability <= 90:  # every toolkit since 11.8 knows these
         assembled(ptx, tmp_path, architecture)
 
 

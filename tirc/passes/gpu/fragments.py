@@ -20,6 +20,7 @@ from tirc.ir.build import binary, integer
 from tirc.ir.collective import X
 from tirc.ir.rewrite import Rewriter
 from tirc.ir.walk import statements
+from tirc.passes.base import Context
 from tirc.passes.gpu.binding import Bindings
 
 MATRIX_A: Final = "wmma.matrix_a"
@@ -36,6 +37,7 @@ _PRODUCTS: Final = frozenset(
 )
 #: In bytes, what the distance between a tile's rows is a multiple of.
 _ROW_ALIGN: Final = 16
+_BFLOAT_CAPABILITY: Final = 80
 
 
 def tile_alignment(call: Call) -> int:
@@ -43,7 +45,7 @@ def tile_alignment(call: Call) -> int:
     return min(32, wmma.SIDE * wmma.fragments(call)[0][0].buffer.dtype.bytes)
 
 
-def objection(bindings: Bindings, private: Container[Buffer], *, strict_float: bool) -> Diagnostic | None:
+def objection(bindings: Bindings, private: Container[Buffer], context: Context) -> Diagnostic | None:
     """The first reason why they cannot."""
     accesses = bindings.accesses
     layouts: dict[Buffer, set[str]] = {}
@@ -63,7 +65,7 @@ def objection(bindings: Bindings, private: Container[Buffer], *, strict_float: b
                 if len(layouts.get(it, ())) > 1
             ),
             f"it differs between the threads along {X}" if X in bindings.deciding(site.stmt) else None,
-            _unsupported(call, held, strict_float=strict_float),
+            _unsupported(call, held, context),
         ]
         if call.name in (wmma.LOAD, wmma.STORE):
             (access,) = (it for it in accesses.all if it.site is site and it.node is call.args[5])
@@ -87,7 +89,9 @@ def _unfit(accesses: Accesses, buffer: Buffer, private: Container[Buffer]) -> st
     return None
 
 
-def _unsupported(call: Call, held: list[Buffer], *, strict_float: bool) -> str | None:
+def _unsupported(call: Call, held: list[Buffer], context: Context) -> str | None:
+    if held[0].dtype.kind == "bfloat" and context.device and context.device.capability < _BFLOAT_CAPABILITY:
+        return f"those of {context.device.name} have no bfloat16"
     if call.name == wmma.STORE and held[0].scope != wmma.ACCUMULATOR:
         return "only an accumulator can be stored"
     if call.name != wmma.MMA:
@@ -99,7 +103,7 @@ def _unsupported(call: Call, held: list[Buffer], *, strict_float: bool) -> str |
         return f"tensor cores do not add products of {a.dtype} and {b.dtype} into {d.dtype}"
     return (
         "--strict-float keeps the order and rounding of its terms"
-        if strict_float and d.dtype.is_float
+        if context.strict_float and d.dtype.is_float
         else None
     )
 

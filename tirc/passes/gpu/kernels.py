@@ -72,10 +72,10 @@ class KernelMaker:
         return distinct(expanded(PrimFunc("", (), body)).body)
 
     def _with_threads(self, plain: Kernel) -> Kernel:
-        accesses, strict = self._accesses(plain.stmt()), self._context.strict_float
-        bindings = Bindings(accesses, self._in_order, strict_float=strict)
+        accesses = self._accesses(plain.stmt())
+        bindings = Bindings(accesses, self._in_order, strict_float=self._context.strict_float)
         homes = Homes(bindings, self._facts.scope)
-        if objection := fragments.objection(bindings, homes.private, strict_float=strict):
+        if objection := fragments.objection(bindings, homes.private, self._context):
             message = f"this kernel does not use tensor cores, because {objection.message}"
             self._context.remark(objection.span, message)
             raise _NoTensorCores
