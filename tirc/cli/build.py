@@ -6,6 +6,7 @@ import click
 
 from tirc.cli.common import command
 from tirc.cli.compiling import Job, compiles, lowering_options
+from tirc.cli.launching import interruptible
 from tirc.driver.building import DEFAULT_THREADS, Request, build_files, write_files
 from tirc.driver.options import Machine
 
@@ -42,6 +43,7 @@ def build(
         job.emit(job.compilation.prepare(module, Machine(threads)), "-")
         return
     request = Request(output, name, header, threads, load_constants(job.compilation.options.constants, {}))
-    files = build_files(job.compilation, module, request, lambda: job.timed("(generate code)"))
+    with interruptible():
+        files = build_files(job.compilation, module, request, lambda: job.timed("(generate code)"))
     job.finish()
     write_files(files)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 from collections import Counter
@@ -9,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from io import BytesIO, TextIOWrapper
 from pathlib import Path
-from tempfile import TemporaryFile
+from stat import S_ISREG
+from tempfile import TemporaryFile, gettempdir
 from typing import IO
 
 import click
@@ -109,6 +111,9 @@ def capture(arguments: Sequence[str], stdin: str = "") -> Captured:
             status = invoke(arguments)
         finally:
             sys.stdin, sys.stdout, sys.stderr = outside
+        # After a failed write, a stream's file is the null device. What is left must not become a transcript.
+        if not all(S_ISREG(os.fstat(file.fileno()).st_mode) for file in (output, messages)):
+            raise TircError(f"cannot keep a command's output: there is no room in {gettempdir()}")
         output.seek(0)
         messages.seek(0)
         return Captured(status, output.read(), messages.read())

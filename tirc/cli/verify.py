@@ -8,7 +8,7 @@ import click
 
 from tirc.cli.common import command
 from tirc.cli.compiling import Job, compiles, lowering_options, passes_option, plugin_option
-from tirc.cli.launching import argument_options, given_arguments
+from tirc.cli.launching import argument_options, given_arguments, interruptible
 from tirc.cli.streams import stderr, stdout
 from tirc.cli.verifying import SAVED_INPUTS, saved
 
@@ -60,9 +60,9 @@ def verify(
     given |= load_constants(job.compilation.options.constants, given)
     job.verifying.choose(given, dict(sizes), seed, trials, save)
     second = None if other is None else syntax.parse(read(other))
-    verdict = verified(
-        job.compilation, job.parse(file), second, passes, job.verifying.settings, Machine(threads, interpret)
-    )
+    first, machine = job.parse(file), Machine(threads, interpret)
+    with interruptible():
+        verdict = verified(job.compilation, first, second, passes, job.verifying.settings, machine)
     job.finish()
     if verdict.difference:
         stderr.report(saved(verdict.difference.diagnostic, verdict.difference.inputs, save))

@@ -79,6 +79,8 @@ class GoldenTest(NamedTuple):
         start = perf_counter()
         try:
             actual, expected = self.transcript(invoke), self.expected()
+            if expected is not None and expected.rstrip() == actual.rstrip():
+                expected = actual  # editors add and remove line breaks at the end
             if actual != expected and update:
                 write_text(str(self.expected_path), actual)
             if actual == expected or update:

@@ -134,6 +134,7 @@ class Lexer:
         char, start = word[place], token.start + place
         shown = f"`{char}`" if " " < char <= "~" else f"U+{ord(char):04X} {name(char, '')}".rstrip()
         hints = {"!": "write `not x` or `a != b`", "\\": "a `\\` that continues a line must end it"}
+        hints["\x1b"] = "this is a terminal's colour code: save the text without colours"
         return TircError(
             f"unexpected character {shown}",
             Span(self.source, start, start + 1),
