@@ -15,7 +15,7 @@ from math import gcd
 from typing import Final, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from tirc.analysis.layout import element_count, position, strides_of, window_origin
+from tirc.analysis.layout import element_count, flat_index, position, window_origin
 from tirc.analysis.scope import entry_facts, facts_after, facts_inside, guarded_exprs, may_jump
 from tirc.analysis.wmma import is_window, tiles
 from tirc.arith import ONE, ZERO, Facts, Linear
@@ -84,6 +84,10 @@ class Place(NamedTuple):
         skipped = len(self.origin) - len(own)
         return self.origin[:skipped] + tuple(a + b for a, b in zip(self.origin[skipped:], own, strict=True))
 
+    def byte_offset(self, indices: Iterable[Linear], facts: Facts) -> Linear:
+        """Where in the storage the frame's element `indices` starts."""
+        return self.start + flat_index(self.frame, indices, facts) * self.frame.dtype.bytes
+
 
 class Site(NamedTuple):
     """A statement in its place. `path` holds the statements around it, outermost first."""
@@ -129,12 +133,17 @@ class Access(NamedTuple):
         return self.place.storage
 
     @property
+    def subscripts(self) -> tuple[Expr, ...]:
+        """The indices as the program writes them. A pointer has none."""
+        return self.node.indices if isinstance(self.node, Load | Store) else ()
+
+    @property
     def loops(self) -> tuple[For, ...]:
         return self.site.loops
 
     def byte_offset(self) -> Linear:
         """Where in the storage the element starts."""
-        return _byte_offset(self.place, self.indices, self.facts)
+        return self.place.byte_offset(self.indices, self.facts)
 
     def flat(self, unit: int) -> tuple[Facts, Linear]:
         """Each `unit` of bytes that the access touches, counted from the storage's start."""
@@ -147,13 +156,6 @@ def common_unit(accesses: Iterable[Access]) -> int:
     places = [access.place for access in accesses]
     sizes = (place.frame.dtype.bytes for place in places)
     return gcd(*sizes, *(n for place in places for n in (place.start.constant, *place.start.terms.values())))
-
-
-def _byte_offset(place: Place, indices: tuple[Linear, ...], facts: Facts) -> Linear:
-    steps = (
-        index * facts.index(stride) for index, stride in zip(indices, strides_of(place.frame), strict=True)
-    )
-    return place.start + Linear.sum(steps) * place.frame.dtype.bytes
 
 
 def _spread(facts: Facts, extent: Linear) -> tuple[Facts, Linear]:
@@ -374,16 +376,14 @@ class Accesses:
         if isinstance(pointer, Var) and pointer in self._handles:
             storage, offset = self._address(self._handles[pointer], facts)
             return storage, _lasting(offset)
-        if not isinstance(pointer, BufferUse) or isinstance(pointer, Load):
+        if not is_pointer(pointer):
             self._escape(pointer)  # whatever it was made from may now be reached through WORLD
             return WORLD, _unknown(0)
         buffer, place = pointer.buffer, self.places[pointer.buffer]
-        first = _byte_offset(place, place.indices(ZERO for _ in buffer.shape), facts)
+        first = place.byte_offset(place.indices(ZERO for _ in buffer.shape), facts)
         if isinstance(pointer, AddressOf):
             if buffer is not place.frame:
-                return place.storage, _byte_offset(
-                    place, place.indices(map(facts.index, pointer.args)), facts
-                )
+                return place.storage, place.byte_offset(place.indices(map(facts.index, pointer.args)), facts)
             return place.storage, first + facts.index(position(buffer, pointer.args)) * buffer.dtype.bytes
         data = first if buffer.offset is None else first - facts.index(buffer.offset) * buffer.dtype.bytes
         if isinstance(pointer, AccessPtr):

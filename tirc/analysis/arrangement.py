@@ -12,6 +12,7 @@ from tirc.analysis.pairs import Touch
 from tirc.analysis.regions import in_steps, spanning, typical
 from tirc.analysis.wmma import starts_fragment
 from tirc.arith import ONE, ZERO, Facts, Linear
+from tirc.arith.linear import row_major
 from tirc.ir.wmma import is_fragment
 
 
@@ -63,10 +64,9 @@ class Arrangement(NamedTuple):
 
     def numbered(self, touch: Touch) -> Touch:
         """`touch` with one index: the element's number in the new buffer."""
-        facts, number = touch.facts, ZERO
-        for dimension, (old, extent) in enumerate(zip(touch.indices, self.shape, strict=True)):
-            number = number * extent + self.moved(dimension, old, facts)
-        return Touch(facts, (facts.recombine(number),))
+        facts, old = touch
+        new = [self.moved(dimension, index, facts) for dimension, index in enumerate(old)]
+        return Touch(facts, (facts.recombine(row_major(new, self.shape)),))
 
     def starts(self, stretch: Stretch) -> list[Linear | None]:
         """In each dimension, where the stretch now starts, or None if it is no longer side by side."""
@@ -87,10 +87,7 @@ class Arrangement(NamedTuple):
             return len(starts) == len(stretch.along)
         if is_fragment(self.temporary.storage) and len(starts) > 1:
             return starts_fragment(starts, self.shape, facts)
-        first = ZERO
-        for start, extent in zip(starts, self.shape, strict=True):
-            first = first * extent + start
-        return facts.modulo(first, offset_multiple(stretch.window)) == ZERO
+        return facts.modulo(row_major(starts, self.shape), offset_multiple(stretch.window)) == ZERO
 
     def _of(self, dimension: int) -> list[tuple[Axis, Comb | Ring]]:
         pairs = zip(self.axes, self.moves, strict=True)

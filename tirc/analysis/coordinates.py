@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
 from tirc.analysis.access import Access, Accesses, Site
-from tirc.analysis.layout import element_count, strides_of
+from tirc.analysis.layout import element_count, flat_index
 from tirc.analysis.pairs import Touch, symbolic_radices
 from tirc.analysis.regions import Index
 from tirc.arith import ONE, ZERO, Facts, Linear
@@ -26,11 +26,9 @@ from tirc.ir import (
     BufferUse,
     Data,
     Expr,
-    Load,
     Match,
     Range,
     Region,
-    Store,
     Var,
     View,
 )
@@ -72,7 +70,7 @@ class Temporary(NamedTuple):
 
     def axes(self, *, rows: bool = False) -> list[Axis]:
         """Major ones first. Symbolic strides always make an axis, and with `rows` constant ones do too."""
-        is_exact = all(it.exact for access in self.accesses for it in _index_exprs(access))
+        is_exact = all(it.exact for access in self.accesses for it in access.subscripts)
         axes: list[Axis] = []
         for number, extent in enumerate(self.shape):
             whole = Axis(number, ONE, extent, tuple((facts, at[number]) for facts, at in self.touches))
@@ -99,11 +97,6 @@ def temporaries(accesses: Accesses) -> Iterator[tuple[Buffer, Temporary | Diagno
             yield storage, _fixed_by(accesses, storage) or _temporary(accesses, storage)
 
 
-def _flat_index(buffer: Buffer, indices: Sequence[Linear], facts: Facts) -> Linear:
-    steps = zip(indices, strides_of(buffer), strict=True)
-    return facts.recombine(Linear.sum(index * facts.index(stride) for index, stride in steps))
-
-
 def region_stretch(region: Region, facts: Facts) -> Stretch:
     indices, along = [], []
     for start, stop in region.ranges:
@@ -119,10 +112,6 @@ def region_stretch(region: Region, facts: Facts) -> Stretch:
 def pointer_stretch(pointer: AccessPtr, facts: Facts) -> Stretch:
     bounds = Range(pointer.offset, binary("+", pointer.offset, pointer.extent))
     return region_stretch(Region(pointer.buffer, (bounds,)), facts)
-
-
-def _index_exprs(access: Access) -> tuple[Expr, ...]:
-    return access.node.indices if isinstance(access.node, Load | Store) else ()
 
 
 def _temporary(accesses: Accesses, storage: Buffer) -> Temporary:
@@ -147,7 +136,8 @@ def _flat(storage: Buffer, site: Site, group: list[Access]) -> Temporary:
             pointers.append(pointer_stretch(access.node, access.site.facts))
             touches.append(pointers[-1].touch)
         else:
-            touches.append(Touch(access.facts, (_flat_index(access.buffer, access.indices, access.facts),)))
+            index = flat_index(access.buffer, access.indices, access.facts)
+            touches.append(Touch(access.facts, (access.facts.recombine(index),)))
     return Temporary(
         storage, site, group, True, (site.facts.index(element_count(storage)),), touches, pointers
     )
@@ -171,7 +161,7 @@ def _fixed_by(accesses: Accesses, storage: Buffer) -> Diagnostic | None:
     if accesses.owners(storage) != accesses.declarations[storage].loops:
         return note("it is declared inside the threads that share it", storage.span)
     for access in accesses.of[storage]:
-        if has_effects(*(index for index in _index_exprs(access) if not index.exact)):
+        if has_effects(*(index for index in access.subscripts if not index.exact)):
             return note("a call decides which element is used", access.node.span)
         if wmma_call(access.site.stmt) and access.place.frame not in accesses.places:
             return note("a wmma call counts on where its elements lie", access.node.span)
@@ -179,11 +169,10 @@ def _fixed_by(accesses: Accesses, storage: Buffer) -> Diagnostic | None:
     windows = any(isinstance(site.stmt, Match) for site in sites)
     ranged = {id(it.node) for it in accesses.of[storage] if it.place.frame not in accesses.places}
     for site in sites:
-        if (
-            reason := _window_use(accesses, storage, site)
-            if windows
-            else _flat_use(accesses, storage, site, ranged)
-        ):
+        reason = (
+            _window_use(accesses, storage, site) if windows else _flat_use(accesses, storage, site, ranged)
+        )
+        if reason:
             return note(reason, site.stmt.span)
     return None
 

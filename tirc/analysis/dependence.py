@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 
 from tirc.analysis.access import WORLD, Access, Accesses
 from tirc.analysis.pairs import align, meeting, merge_offsets, precedes, separates
+from tirc.analysis.scope import trip_count
 from tirc.arith import Facts
 from tirc.arith.algebra import evaluate
 from tirc.arith.sets import Instance
@@ -116,7 +117,7 @@ def suspects(
     if not any(access.writes for access in group):
         return
     facts = accesses.loop_sites[loop.var].facts
-    if facts.upper((facts.index(loop.stop) - facts.index(loop.start)) * (1 if loop.step > 0 else -1)) <= 1:
+    if facts.upper(trip_count(loop, facts)) <= 1:
         return
     outside = facts.scope if outside is None else outside
     pairs = list(zip(group, align(group), strict=True))

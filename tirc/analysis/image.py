@@ -123,10 +123,8 @@ def _exact_comb(index: Linear, facts: Facts, fixed: frozenset[Var]) -> Comb | No
         if runner is None or comb.last - comb.base + 1 != comb.count:
             return None
         first, (digit,) = progressions(Linear.of(runner), facts, fixed, _is_steady)
-        comb, exact = (
-            Comb(comb.base + first * comb.count, (Digit(1, comb.count * digit.extent),)),
-            digit.stride == 1,
-        )
+        comb = Comb(comb.base + first * comb.count, (Digit(1, comb.count * digit.extent),))
+        exact = digit.stride == 1
         runners.remove(runner)
     return comb if exact else None
 

@@ -1,13 +1,12 @@
-"""Where a buffer's elements lie, as expressions."""
+"""Where a buffer's elements lie, as expressions and as forms."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+from tirc.arith import Facts, Linear
 from tirc.ir import Binary, Buffer, Expr, Match, Ramp, Var
-from tirc.ir.build import binary, cast, int_value, integer
-
-
-def _times(a: Expr, b: Expr) -> Expr:
-    return a if int_value(b) == 1 else b if int_value(a) == 1 else binary("*", a, b)
+from tirc.ir.build import binary, cast, int_value, integer, times
 
 
 def strides_of(buffer: Buffer) -> tuple[Expr, ...]:
@@ -16,7 +15,7 @@ def strides_of(buffer: Buffer) -> tuple[Expr, ...]:
         return buffer.strides
     strides: list[Expr] = [integer(1)]
     for extent in buffer.shape[:0:-1]:
-        strides.append(_times(extent, strides[-1]))
+        strides.append(times(extent, strides[-1]))
     return tuple(strides[::-1])
 
 
@@ -24,15 +23,21 @@ def position(buffer: Buffer, indices: tuple[Expr, ...]) -> Expr:
     """How many elements past the buffer's first the element `indices` lies."""
     total: Expr = integer(0)
     for index, stride in zip(indices, strides_of(buffer), strict=True):
-        total = binary("+", total, _times(index, stride))
+        total = binary("+", total, times(index, stride))
     return total
+
+
+def flat_index(buffer: Buffer, indices: Iterable[Linear], facts: Facts) -> Linear:
+    """The same, in normal form."""
+    steps = zip(indices, strides_of(buffer), strict=True)
+    return Linear.sum(index * facts.index(stride) for index, stride in steps)
 
 
 def element_count(buffer: Buffer) -> Expr:
     """The elements from the buffer's first to its last, with the gaps that strides leave."""
     if buffer.strides:
         return binary("+", position(buffer, tuple(binary("-", extent, 1) for extent in buffer.shape)), 1)
-    return _times(buffer.shape[0], strides_of(buffer)[0]) if buffer.shape else integer(1)
+    return times(buffer.shape[0], strides_of(buffer)[0]) if buffer.shape else integer(1)
 
 
 def offset_multiple(buffer: Buffer) -> int:

@@ -17,6 +17,7 @@ from tirc.analysis.timeline import is_concurrent
 from tirc.arith import Linear
 from tirc.arith.linear import vars_of
 from tirc.ir import Buffer, For, Var, While
+from tirc.ir.walk import common_prefix
 
 _MAX_PAIRS: Final = 4096
 
@@ -44,8 +45,7 @@ def _loops_around(accesses: Accesses, buffer: Buffer) -> list[For | While]:
 
 def _shared(a: Access, b: Access, depth: int) -> list[For | While]:
     """The loops around both accesses, but for the first `depth`."""
-    pairs = zip(a.site.path, b.site.path, strict=False)
-    return [stmt for stmt, other in pairs if stmt is other and isinstance(stmt, For | While)][depth:]
+    return [it for it in common_prefix(a.site.path, b.site.path) if isinstance(it, For | While)][depth:]
 
 
 def _is_over(use: Access, write: Access, depth: int) -> bool:

@@ -67,10 +67,11 @@ def _recover_dimensions(touches: list[Touch]) -> list[Touch]:
             if not any(
                 isinstance(a, Division) and a.divisor == radix for _, low in digits for a in low.terms
             ):
-                return _recover_dimensions([
+                cut = [
                     Touch(facts, (*indices[:dimension], *pair, *indices[dimension + 1 :]))
                     for (facts, indices), pair in zip(touches, digits, strict=True)
-                ])  # fmt: skip
+                ]
+                return _recover_dimensions(cut)
     return touches
 
 
@@ -84,9 +85,8 @@ def symbolic_radices(touches: list[Touch], dimension: int) -> list[Linear]:
                     slope = indices[dimension].factor(factor)[0]
                     if slope.terms and slope.vars <= facts.sizes and not slope.volatile:
                         slope = slope if next(iter(slope.terms.values())) > 0 else -slope
-                        radices[slope] = radices[slope.shrunk(gcd(slope.constant, *slope.terms.values()))] = (
-                            None
-                        )
+                        unit = gcd(slope.constant, *slope.terms.values())
+                        radices[slope] = radices[slope.shrunk(unit)] = None
     return list(radices)
 
 

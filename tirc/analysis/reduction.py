@@ -21,7 +21,8 @@ from tirc.ir.walk import has_effects, subexprs
 
 #: These commute with wrapping, so an integer may be widened on the way.
 _WRAPPING: Final = frozenset({"+", "*", "&", "|", "^"})
-_COMBINERS: Final = _WRAPPING | {"min", "max", "and", "or"}
+#: The operations that commute, and that associate but for rounding.
+COMBINERS: Final = _WRAPPING | {"min", "max", "and", "or"}
 
 
 class Update(NamedTuple):
@@ -51,7 +52,7 @@ def update_of(store: Store) -> Update | None:
     if not isinstance(value, Binary):
         return None
     op: Op = "+" if value.op == "-" else value.op
-    if op not in (_COMBINERS if held is target else _WRAPPING) or (value.dtype.is_bool and op in "+*"):
+    if op not in (COMBINERS if held is target else _WRAPPING) or (value.dtype.is_bool and op in ("+", "*")):
         return None
     terms = _terms(value, op)
     own = [position for position, (term, _) in enumerate(terms) if term == held]
@@ -67,7 +68,7 @@ def update_of(store: Store) -> Update | None:
 def plain_update(store: Store) -> Update | None:
     """`store` as an update that is written `held op operand`, in any number of lanes."""
     value = store.value
-    if isinstance(value, Binary) and value.op in _COMBINERS:
+    if isinstance(value, Binary) and value.op in COMBINERS:
         for held, operand in (value.a, value.b), (value.b, value.a):
             if (
                 isinstance(held, Load)

@@ -12,7 +12,6 @@ value passes from one `k` to the next, so the tile's origin may move with `k` al
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import takewhile
 from typing import NamedTuple
 
 from tirc.analysis.access import Access, Accesses, is_shared, is_thread
@@ -24,7 +23,7 @@ from tirc.analysis.pairs import Touch
 from tirc.analysis.scope import facts_inside
 from tirc.arith import Facts
 from tirc.ir import For, Match
-from tirc.ir.walk import variables
+from tirc.ir.walk import common_prefix, variables
 
 
 class Refill(NamedTuple):
@@ -45,7 +44,7 @@ def refills(accesses: Accesses, temporary: Temporary) -> Iterator[Refill]:
     ]
     moving = {var for touch in temporary.touches for index in touch.indices for var in index.vars}
     outer, found = temporary.site.facts, []
-    for loop, *_ in takewhile(lambda loops: len(set(loops)) == 1, zip(*nests, strict=False)):
+    for loop in common_prefix(*nests):
         if loop.var in accesses.synchronized or (loop.is_concurrent and not is_thread(loop)):
             break
         if not is_thread(loop) and variables(*loop.exprs).keys() <= outer.scope and loop.var in moving:

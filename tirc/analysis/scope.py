@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from tirc.analysis.layout import window_bindings
-from tirc.arith import Facts
+from tirc.arith import ZERO, Facts, Linear
 from tirc.ir import (
     Alloc,
     Assert,
@@ -66,6 +66,19 @@ def entry_facts(func: PrimFunc) -> Facts:
 def init_condition(block: Block) -> Expr:
     """When the block's init runs."""
     return all_of(binary("==", axis.var, axis.start) for axis in block.axes if axis.kind == "reduce")
+
+
+def trip_count(loop: For, facts: Facts) -> Linear:
+    """How many times `loop` runs. A symbolic count may be negative, which is as good as 0."""
+    count = (facts.index(loop.stop) - facts.index(loop.start)) * (1 if loop.step > 0 else -1)
+    if (step := abs(loop.step)) > 1:
+        count = facts.divide(count + (step - 1), step)
+    return ZERO if count.value is not None and count.value < 0 else count
+
+
+def runs(loop: For) -> Expr:
+    """That `loop` has an iteration."""
+    return binary("<" if loop.step > 0 else ">", loop.start, loop.stop)
 
 
 def may_jump(body: Body) -> bool:

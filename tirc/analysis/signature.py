@@ -41,7 +41,7 @@ def infer(block: Block, facts: Facts) -> Signature:
     for axis in block.axes:
         facts = facts.loop(axis.var, axis.start, axis.stop)
     own = {name for stmt in statements(block.body) for name in declared(stmt)}
-    listed = [region.buffer for region in (*(block.reads or ()), *(block.writes or ()))]
+    listed = [region.buffer for region in block.regions]
     outer = [buffer for buffer in dict.fromkeys([*buffers_used(block.body), *listed]) if buffer not in own]
     # Without its axes the block still says what its pointers touch, and the axes stay variables.
     alone = PrimFunc(block.name, tuple(outer), (replace(block, axes=(), where=None),))

@@ -21,19 +21,15 @@ from tirc.ir import (
     Alloc,
     Assert,
     Attr,
-    Block,
     Buffer,
-    BufferUse,
     For,
     If,
     Jump,
-    Match,
-    Stmt,
     Store,
     Var,
     While,
 )
-from tirc.ir.walk import declared, has_effects, subexprs
+from tirc.ir.walk import declared, has_effects, names_of
 
 #: How many later stores are tried as the one that replaces a store, and how many reads must see that one.
 _LOOKAHEAD: Final = 8
@@ -225,26 +221,10 @@ class _Marker:
             self.marked.add(site.order)
             if (parent := self.usefulness.parents.get(site.order)) is not None:
                 pending.append(parent)
-            pending += (self._declarations[it] for it in _names(site.stmt) if it in self._declarations)
+            pending += (self._declarations[it] for it in names_of(site.stmt) if it in self._declarations)
             for read in self.usefulness.made.get(site.order, ()):
                 waiting = [] if read.writes else self._waiting.get(read.storage, [])
                 while waiting and waiting[-1][0] <= site.order:
                     store = waiting.pop()[1].site
                     self.wanted.add(store.order)
                     pending.append(store)
-
-
-def _names(stmt: Stmt) -> Iterable[Var | Buffer]:
-    """What must be declared for `stmt` to stand. A block can do without the regions of a buffer."""
-    exprs = list(stmt.exprs)
-    match stmt:
-        case Store(buffer):
-            yield buffer
-        case Match(window, source):
-            yield source.buffer
-            exprs += window.layout
-        case Block(reads=reads, writes=writes):
-            exprs += (expr for region in (*(reads or ()), *(writes or ())) for expr in region.exprs)
-    for node in subexprs(*exprs):
-        if isinstance(node, Var | BufferUse):
-            yield node if isinstance(node, Var) else node.buffer

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tirc.analysis.layout import strides_of, window_origin
 from tirc.arith import ZERO, Facts, Linear
+from tirc.arith.linear import row_major
 from tirc.ir import (
     INT32,
     AccessPtr,
@@ -109,9 +110,7 @@ def _own_number(window: Buffer) -> Expr | None:
 
 def starts_fragment(indices: Sequence[Linear], shape: Sequence[Linear], facts: Facts) -> bool:
     """Whether it is proved that a fragment of a dense buffer begins at the element `indices`."""
-    row = ZERO
-    for index, extent in zip(indices[:-1], shape, strict=False):
-        row = row * extent + index
+    row = row_major(indices[:-1], shape[:-1])
     return all(facts.modulo(form, SIDE) == ZERO for form in (row, indices[-1], shape[-1]))
 
 

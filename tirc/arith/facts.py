@@ -172,6 +172,10 @@ class Facts(Algebra):
         formula = facts.reduce(facts.formula(condition))
         return formula if isinstance(formula, bool) else None
 
+    def never_wraps(self, expr: Expr) -> bool:
+        """Whether an exact `expr` is the same as a value and as an index."""
+        return self.never_wraps_inside(expr) and self.fits(self.index(expr), expr)
+
     def never_wraps_inside(self, expr: Expr) -> bool:
         """Whether an exact `expr`, as a value, is just its meaning as an index wrapped once at the end."""
         stack = [expr]

@@ -286,6 +286,14 @@ ZERO: Final = Linear(0)
 ONE: Final = Linear(1)
 
 
+def row_major(indices: Iterable[Linear], shape: Iterable[Linear]) -> Linear:
+    """The number of the element `indices` in a dense box of `shape`."""
+    number = ZERO
+    for index, extent in zip(indices, shape, strict=True):
+        number = number * extent + index
+    return number
+
+
 class Test(NamedTuple):
     """`form op 0`."""
 
@@ -311,6 +319,12 @@ def junction(op: Literal["and", "or"], formulas: Iterable[Formula]) -> Formula:
             parts += formula.parts if isinstance(formula, Junction) and formula.op == op else (formula,)
     distinct = tuple(dict.fromkeys(parts))
     return Junction(op, distinct) if len(distinct) > 1 else distinct[0] if distinct else op == "and"
+
+
+def in_box(indices: Iterable[Linear], shape: Iterable[Linear]) -> Formula:
+    """That `0 <= index < extent` in each dimension."""
+    sides = zip(indices, shape, strict=True)
+    return junction("and", [Test(form) for index, extent in sides for form in (index, extent - index - 1)])
 
 
 def opposite(formula: Formula) -> Formula:

@@ -5,8 +5,8 @@ A rewrite is kept only if it is no larger, and never drops a call or a division 
 
 from __future__ import annotations
 
-from tirc.arith.facts import Facts, lane
-from tirc.arith.unparse import to_condition, to_expr
+from tirc.arith.facts import Facts
+from tirc.arith.unparse import to_condition, to_lanes
 from tirc.ir import (
     AccessPtr,
     AddressOf,
@@ -17,7 +17,6 @@ from tirc.ir import (
     Expr,
     Load,
     Not,
-    Ramp,
     Select,
     Shuffle,
     Var,
@@ -61,26 +60,17 @@ def _simplify(expr: Expr, facts: Facts, as_index: bool, whole: bool = True) -> E
     new = _by_parts(expr, facts, as_index)
     if new.exact and not expr.exact:  # it must not stop wrapping
         is_comparison = isinstance(new, Binary) and new.op in COMPARISONS
-        for part in new.args if is_comparison else (new,):
-            if not (facts.never_wraps_inside(part) and facts.fits(facts.index(part), part)):
-                return expr
+        if not all(map(facts.never_wraps, new.args if is_comparison else (new,))):
+            return expr
     return new
 
 
 def _normal(expr: Expr, facts: Facts, as_index: bool) -> Expr | None:
-    lanes = expr.dtype.lanes
-    facts = facts.in_lanes(lanes)
+    facts = facts.in_lanes(expr.dtype.lanes)
     if facts.may_divide_by_zero(expr) or not (as_index or facts.never_wraps_inside(expr)):
         return None
-    form, scalar = facts.index(expr), expr.dtype.scalar
-    if lanes == 1:
-        new = to_expr(form, facts, scalar)
-    elif form.volatile or (stride := form.slope(lane(lanes))) is None:
+    if (new := to_lanes(facts.index(expr), facts, expr.dtype)) is None:
         return None
-    else:
-        base = to_expr(form.factor(lane(lanes))[1], facts, scalar)
-        step = to_expr(stride, facts, scalar)
-        new = Broadcast(base, lanes) if int_value(step) == 0 else Ramp(base, step, lanes)
     return new if size(new) <= size(expr) and (as_index or facts.never_wraps_inside(new)) else None
 
 
@@ -110,7 +100,7 @@ def _by_parts(expr: Expr, facts: Facts, as_index: bool) -> Expr:
 
 
 def _is_sum(expr: Expr) -> bool:
-    return expr.exact and isinstance(expr, Binary) and expr.op in "+-"
+    return expr.exact and isinstance(expr, Binary) and expr.op in ("+", "-")
 
 
 def _identities(expr: Expr) -> Expr:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import gcd
 
-from tirc.arith.facts import Facts
+from tirc.arith.facts import Facts, lane
 from tirc.arith.linear import (
     Atom,
     Choice,
@@ -20,7 +20,7 @@ from tirc.arith.linear import (
     factors_of,
     vars_of,
 )
-from tirc.ir import INT32, INT64, Cast, Const, DType, Expr, Select, Var
+from tirc.ir import INT32, INT64, Broadcast, Cast, Const, DType, Expr, Ramp, Select, Var
 from tirc.ir.build import FALSE, TRUE, all_of, any_of, binary, cast, integer, negate
 
 
@@ -37,6 +37,17 @@ def to_expr(form: Linear, facts: Facts, dtype: DType | None = None) -> Expr:
     """
     expr = _sum(form, facts, dtype or natural_dtype(form))
     return expr if dtype is None or expr.dtype is dtype else Cast(dtype, expr)
+
+
+def to_lanes(form: Linear, facts: Facts, dtype: DType) -> Expr | None:
+    """As `to_expr`, where `dtype` may be a vector's. It is None if the lanes are not evenly spaced."""
+    lanes, scalar = dtype.lanes, dtype.scalar
+    if lanes == 1:
+        return to_expr(form, facts, scalar)
+    if form.volatile or (stride := form.slope(lane(lanes))) is None:
+        return None
+    base = to_expr(form.factor(lane(lanes))[1], facts, scalar)
+    return Broadcast(base, lanes) if stride.value == 0 else Ramp(base, to_expr(stride, facts, scalar), lanes)
 
 
 def _sum(form: Linear, facts: Facts, dtype: DType) -> Expr:

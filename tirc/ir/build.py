@@ -1,4 +1,4 @@
-"""Making well-typed expressions: promotion, casts and broadcasts. Nothing here folds arithmetic."""
+"""Making well-typed expressions: promotion, casts and broadcasts. Nothing here folds constants."""
 
 from __future__ import annotations
 
@@ -67,6 +67,18 @@ def binary(op: Op, a: Expr | int, b: Expr | int, span: Span | None = None) -> Ex
         dtype = promote(a.dtype, b.dtype)
         a, b = cast(a, dtype), cast(b, dtype)
     return Binary(op, a, b, span)
+
+
+def plus(a: Expr, b: Expr) -> Expr:
+    """The sum of two integers, which is just one of them if the other is 0."""
+    return a if int_value(b) == 0 else b if int_value(a) == 0 else binary("+", a, b)
+
+
+def times(a: Expr, b: Expr | int) -> Expr:
+    """The product of two integers, which is just one of them if the other is 1."""
+    if isinstance(b, int):
+        return a if b == 1 else binary("*", a, b)
+    return a if int_value(b) == 1 else b if int_value(a) == 1 else binary("*", a, b)
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:

@@ -318,7 +318,7 @@ class StmtPrinter(ExprPrinter):
             elif isinstance(stmt, Match):
                 others.add(stmt.source.buffer)
             elif isinstance(stmt, Block):
-                others.update(region.buffer for region in (*(stmt.reads or ()), *(stmt.writes or ())))
+                others.update(region.buffer for region in stmt.regions)
         return {buffer: stores[buffer] for buffer in scalars if buffer not in others}
 
     def _view(self, view: View) -> None:

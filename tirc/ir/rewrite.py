@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import ContextDecorator
 from dataclasses import replace
-from operator import is_
+from itertools import count
+from operator import is_, itemgetter
 from typing import Final, TypeVar
 
 from tirc.ir.expr import Buffer, BufferUse, Expr, Var
@@ -15,6 +16,8 @@ from tirc.ir.stmt import (
     Alloc,
     Assert,
     Attr,
+    Attrs,
+    AttrValue,
     Axis,
     Block,
     Body,
@@ -24,6 +27,7 @@ from tirc.ir.stmt import (
     Jump,
     Let,
     Match,
+    Module,
     PrimFunc,
     Range,
     Region,
@@ -34,7 +38,7 @@ from tirc.ir.stmt import (
 )
 
 _T = TypeVar("_T")
-_Node = TypeVar("_Node", bound=Stmt | PrimFunc | Buffer)
+_Node = TypeVar("_Node", bound=Stmt | PrimFunc | Module | Buffer)
 
 
 class _Deep(ContextDecorator):
@@ -91,6 +95,26 @@ def with_bodies(stmt: Stmt, bodies: Iterable[Body]) -> Stmt:
     return update(stmt, body=new[0]) if new else stmt
 
 
+def with_functions(module: Module, functions: Iterable[PrimFunc]) -> Module:
+    """`module` with other kernels."""
+    return update(module, functions=keep(module.functions, functions))
+
+
+def with_attr(attrs: Attrs, key: str, value: AttrValue) -> Attrs:
+    """`attrs` with `key` set, or without it for None."""
+    others = [item for item in attrs if item[0] != key]
+    return tuple(sorted(others if value is None else [*others, (key, value)], key=itemgetter(0)))
+
+
+def without_regions(block: Block, buffers: Container[Buffer]) -> Block:
+    """`block` without the regions that it declares of `buffers`."""
+    reads, writes = (
+        regions and keep(regions, [it for it in regions if it.buffer not in buffers])
+        for regions in (block.reads, block.writes)
+    )
+    return update(block, reads=reads, writes=writes)
+
+
 def map_statements(body: Body, change: Callable[[Stmt], Iterable[Stmt]]) -> Body:
     """Replaces each statement with what `change` makes of it, innermost first."""
     result: list[Stmt] = []
@@ -99,6 +123,20 @@ def map_statements(body: Body, change: Callable[[Stmt], Iterable[Stmt]]) -> Body
             stmt = with_bodies(stmt, [map_statements(inner, change) for inner in bodies])
         result += change(stmt)
     return keep(body, result)
+
+
+def map_numbered(body: Body, change: Callable[[int, Stmt], Iterable[Stmt]]) -> Body:
+    """As `map_statements`, where `change` is also told each statement's number in the text, from 1."""
+    numbers = count(1)
+
+    def visit(body: Body) -> Body:
+        result: list[Stmt] = []
+        for stmt in body:
+            number = next(numbers)
+            result += change(number, with_bodies(stmt, [visit(inner) for inner in stmt.bodies]))
+        return keep(body, result)
+
+    return visit(body)
 
 
 class Rewriter:
@@ -216,6 +254,18 @@ class Rewriter:
         if var.dtype is not value.dtype or var.exact != value.exact:
             self.values[stmt.var] = var = Var(var.name, value.dtype, var.span, exact=value.exact)
         return update(stmt, var=var, value=value)
+
+
+class Replacer(Rewriter):
+    """Puts each value of `replacements` in the place of the expressions that equal its key."""
+
+    def __init__(self, replacements: Mapping[Expr, Expr]) -> None:
+        super().__init__()
+        self._replacements = replacements
+
+    def expr(self, expr: Expr) -> Expr:
+        new = self._replacements.get(expr)
+        return self.operands(expr) if new is None else new
 
 
 class _Cloner(Rewriter):

@@ -345,6 +345,11 @@ class Block(Nest):
         return values if self.where is None else (self.where, *values)
 
     @property
+    def regions(self) -> tuple[Region, ...]:
+        """Those that it declares: its reads, and then its writes."""
+        return (*(self.reads or ()), *(self.writes or ()))
+
+    @property
     def init(self) -> Init | None:
         return next((stmt for stmt in self.body if isinstance(stmt, Init)), None)
 

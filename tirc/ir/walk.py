@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import TypeGuard
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeGuard, TypeVar
 
 from tirc.ir.expr import AccessPtr, Buffer, BufferUse, Call, Callee, Cast, Expr, Load, Str, Var
 from tirc.ir.intrinsics import PURE
 from tirc.ir.stmt import Alloc, Block, Body, For, Let, Match, Stmt, Store, Summary, View
+
+_T = TypeVar("_T")
 
 
 def subexprs(*roots: Expr) -> Iterator[Expr]:
@@ -52,11 +54,37 @@ def buffers_used(body: Body) -> dict[Buffer, None]:
     return used
 
 
+def names_of(stmt: Stmt) -> Iterator[Var | Buffer]:
+    """What must be in scope for `stmt` itself. A block can do without the region of a buffer that is not."""
+    exprs = stmt.exprs
+    if isinstance(stmt, Block):
+        exprs += tuple(bound for region in stmt.regions for bound in region.exprs)
+    elif isinstance(stmt, Match):
+        exprs += stmt.buffer.layout
+        yield stmt.source.buffer
+    for node in subexprs(*exprs):
+        if isinstance(node, (Var, BufferUse)):
+            yield node if isinstance(node, Var) else node.buffer
+    if isinstance(stmt, Store):
+        yield stmt.buffer
+
+
+def names_in(body: Iterable[Stmt]) -> dict[Var | Buffer, None]:
+    """The variables and buffers that `body` uses, at any depth, as an ordered set."""
+    return {name: None for stmt in statements(body) for name in names_of(stmt)}
+
+
+def common_prefix(*paths: Sequence[_T]) -> Sequence[_T]:
+    """The objects with which all `paths` begin, such as the loops around several statements."""
+    for depth, level in enumerate(zip(*paths, strict=False)):
+        if any(it is not level[0] for it in level):
+            return paths[0][:depth]
+    return min(paths, key=len, default=())
+
+
 def summarise(stmt: Stmt) -> Summary:
     inside = list(statements((stmt,)))
-    regions = (
-        region for it in inside if isinstance(it, Block) for region in (*(it.reads or ()), *(it.writes or ()))
-    )
+    regions = (region for it in inside if isinstance(it, Block) for region in it.regions)
     return Summary(
         frozenset(buffers_used((stmt,))),
         frozenset(region.buffer for region in regions),

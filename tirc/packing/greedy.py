@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import insort
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Final
 
 from tirc.packing.problem import Block, height_of
@@ -27,17 +27,24 @@ def first_fit(blocks: Sequence[Block], goal: int) -> list[int]:
     for order in _ORDERS:
         ranges: dict[int, tuple[int, int]] = {}
         for number in sorted(range(len(blocks)), key=lambda n: order(blocks[n])):
-            at, size, align = 0, blocks[number].size, blocks[number].align
-            for low, high in sorted([ranges[other] for other in neighbours[number] if other in ranges]):
-                if at + size <= low:
-                    break
-                if high > at:
-                    at = high + -high % align
-            ranges[number] = at, at + size
+            taken = [ranges[other] for other in neighbours[number] if other in ranges]
+            at = lowest_free(blocks[number], taken)
+            ranges[number] = at, at + blocks[number].size
         tried.append([ranges[number][0] for number in range(len(blocks))])
         if height_of(blocks, tried[-1]) <= goal:
             break
     return min([*tried, swept], key=lambda offsets: height_of(blocks, offsets))
+
+
+def lowest_free(block: Block, taken: Iterable[tuple[int, int]]) -> int:
+    """The least offset at which `block` meets none of the half-open ranges `taken`."""
+    at, (_, _, size, align) = 0, block
+    for low, high in sorted(taken):
+        if at + size <= low:
+            break
+        if high > at:
+            at = high + -high % align
+    return at
 
 
 def _sweep(blocks: Sequence[Block], goal: int) -> list[int]:

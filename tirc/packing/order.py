@@ -7,9 +7,11 @@ of tasks grows, so time stays close to linear and the answer does not depend on 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import Final, NamedTuple
+
+from tirc.packing.bits import members
 
 #: How many tasks, times the width of the beam, one search may look at; and the least and greatest width.
 _BUDGET: Final = 6_000
@@ -89,13 +91,6 @@ def _depth_first(tasks: Sequence[Task], data: Sequence[Datum]) -> list[int]:
     return list(order)
 
 
-def _members(bits: int) -> Iterator[int]:
-    while bits:
-        lowest = bits & -bits
-        yield lowest.bit_length() - 1
-        bits ^= lowest
-
-
 class _Search:
     """Here the tasks are numbered by their places in `order`."""
 
@@ -137,7 +132,7 @@ class _Search:
         for _ in self._tasks:
             reached: dict[int, _State] = {}
             for state in beam:
-                for at in islice(_members(state.ready), _CHOICES):
+                for at in islice(members(state.ready), _CHOICES):
                     new = self.step(state, at)
                     if new.peak < (reached[new.done].peak if new.done in reached else limit):
                         reached[new.done] = new

@@ -14,11 +14,12 @@ Sets of blocks and of sections are integers, a bit for each member.
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from math import lcm
 from random import Random
 from typing import Final, NamedTuple
 
+from tirc.packing.bits import members
 from tirc.packing.parts import in_sections
 from tirc.packing.problem import Block
 
@@ -42,13 +43,6 @@ class _Valley(NamedTuple):
     left: int  # the heights beside it
     right: int
     inside: int  # the waiting blocks that do not reach out of it
-
-
-def _members(bits: int) -> Iterator[int]:
-    while bits:
-        lowest = bits & -bits
-        yield lowest.bit_length() - 1
-        bits ^= lowest
 
 
 def _span(start: int, stop: int) -> int:
@@ -141,10 +135,10 @@ class Search:
                 harder, easier = sorted(tasks, key=lambda task: -max(self.trouble[task[0] : task[1]]))
                 return (yield harder) or (yield easier)
         skyline = (waiting, *self.floor[start:stop])
-        if (blamed := self.failed.get(skyline, 0)) or not (
-            blamed := (yield from self._branch(start, stop, waiting))
-        ):
-            return blamed
+        if skyline in self.failed:
+            return self.failed[skyline]
+        if not (blamed := (yield from self._branch(start, stop, waiting))):
+            return 0
         if len(self.failed) >= _REMEMBERED:
             self.failed.clear()
         self.failed[skyline] = blamed
@@ -189,7 +183,7 @@ class Search:
         section, height = valley.section, floor[valley.section]
         floors, spares = floor[start:stop], spare[start:stop]
         blamed = _span(max(valley.start - 1, start), min(valley.stop + 1, stop))
-        fitting = sorted(_members(self.cover[section] & valley.inside), key=self.rank.__getitem__)
+        fitting = sorted(members(self.cover[section] & valley.inside), key=self.rank.__getitem__)
         choices = {blocks[number]: number for number in fitting if height % blocks[number].align == 0}
         # A block that spans the whole task is as good at the bottom as anywhere.
         whole = [it for it in choices if (it.start, it.stop) == (start, stop) and it.size % self.unit == 0]
@@ -212,7 +206,7 @@ class Search:
             return blamed | cause if cause >> section & 1 else cause
         if not choices:
             self.trouble[section] += 1
-            for number in _members(self.cover[section] & waiting):
+            for number in members(self.cover[section] & waiting):
                 self.blame[number] += 1
         return blamed
 
@@ -227,6 +221,6 @@ class Search:
         if fitting:  # one of them may rest on a block beside the section
             reach = min(blocks[n].start for n in fitting), max(blocks[n].stop for n in fitting)
             rim = min(valley.left, valley.right)
-            for number in _members(self._alive(*reach) & waiting & ~here):
+            for number in members(self._alive(*reach) & waiting & ~here):
                 starts.append((height if valley.inside >> number & 1 else rim) + blocks[number].size)
         return min(starts)

@@ -89,10 +89,8 @@ def _records(source: Source, delimiter: str) -> Iterator[tuple[list[str], Span]]
     start = 0
     try:
         for record in csv.reader(text, delimiter=delimiter, skipinitialspace=True):
-            span, start = (
-                Span(source, start, start + len(source.text[start : text.tell()].rstrip())),
-                text.tell(),
-            )
+            span = Span(source, start, start + len(source.text[start : text.tell()].rstrip()))
+            start = text.tell()
             if any(cells := [cell.strip() for cell in record]):
                 yield cells, span
     except csv.Error as error:

@@ -18,7 +18,7 @@ from tirc.analysis.signature import signature
 from tirc.arith import ONE, Facts, to_expr
 from tirc.errors import Diagnostic
 from tirc.ir import Block, Buffer, Expr, PrimFunc, Stmt
-from tirc.ir.rewrite import Rewriter
+from tirc.ir.rewrite import Rewriter, with_attr
 from tirc.ir.walk import statements
 from tirc.passes.base import Context, Pass
 
@@ -83,5 +83,5 @@ class _Padder(Rewriter):
     def stmt(self, stmt: Stmt) -> Iterable[Stmt]:
         stmt = self.parts(stmt)
         if isinstance(stmt, Block) and _asks(stmt):
-            stmt = replace(stmt, attrs=tuple(it for it in stmt.attrs if it[0] != DIM_ALIGN))
+            stmt = replace(stmt, attrs=with_attr(stmt.attrs, DIM_ALIGN, None))
         return (stmt,)

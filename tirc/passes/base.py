@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
 from tirc.errors import Diagnostic, Source, Span, TircError
 from tirc.ir import Module, PrimFunc, Stmt
-from tirc.ir.rewrite import deep, keep
+from tirc.ir.rewrite import deep, with_functions
 from tirc.ir.walk import statements
 from tirc.passes.hardware import Hardware
 
@@ -57,8 +57,7 @@ class Pass:
             return self.run_module(module, context or Context())
 
     def run_module(self, module: Module, context: Context) -> Module:
-        functions = keep(module.functions, [self.run(func, context) for func in module.functions])
-        return module if functions is module.functions else replace(module, functions=functions)
+        return with_functions(module, [self.run(func, context) for func in module.functions])
 
     def run(self, func: PrimFunc, context: Context) -> PrimFunc:
         raise NotImplementedError

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from tirc.analysis.access import Accesses, accesses_of, storage_bytes
 from tirc.analysis.arrangement import Arrangement
 from tirc.analysis.coordinates import Temporary, temporaries
-from tirc.arith import Linear, Test
-from tirc.arith.linear import junction
+from tirc.arith import Linear
+from tirc.arith.linear import in_box
 from tirc.arith.sets import proves
 from tirc.errors import Diagnostic, TircError, note
 from tirc.ir import Alloc, Block, Buffer, For, Module, PrimFunc
@@ -146,7 +146,7 @@ def _tile(accesses: Accesses, cache: Buffer) -> Arrangement | None:
         dimension
         for access, (facts, indices) in zip(temporary.accesses, temporary.touches, strict=False)
         for dimension, (index, extent) in enumerate(zip(indices, temporary.shape, strict=True))
-        if access.definite and not proves(facts, junction("and", (Test(index), Test(extent - index - 1))))
+        if access.definite and not proves(facts, in_box([index], [extent]))
     }
     moves = [
         None if axis.dimension in unsafe else move for axis, move in zip(tile.axes, tile.moves, strict=True)

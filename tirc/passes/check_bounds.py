@@ -37,7 +37,7 @@ from tirc.ir import (
 )
 from tirc.ir.build import TRUE, all_of, any_of, binary, lane_of, negate
 from tirc.ir.expr import DIVISIONS
-from tirc.ir.rewrite import keep, update, with_bodies
+from tirc.ir.rewrite import map_numbered, update
 from tirc.ir.walk import subexprs
 from tirc.ir.wmma import wmma_call
 from tirc.passes.base import Context, Pass
@@ -79,7 +79,17 @@ class CheckBounds(Pass):
                         checks.setdefault(site.order, {}).setdefault(condition, assertion)
         for assertion in (assertion for group in checks.values() for assertion in group.values()):
             context.remark(assertion.span, "this access is checked at run time")
-        return update(func, body=_Inserter(checks).body(func.body)) if checks else func
+        if not checks:
+            return func
+        body = map_numbered(func.body, lambda order, it: _checked(it, tuple(checks.get(order, {}).values())))
+        return update(func, body=body)
+
+
+def _checked(stmt: Stmt, checks: Body) -> Body:
+    if checks and isinstance(stmt, While):  # its condition is evaluated on every round
+        leave = If(negate(stmt.condition), (Jump("break"),))
+        return (replace(stmt, condition=TRUE, body=(*checks, leave, *stmt.body)),)
+    return *checks, stmt
 
 
 def _proved(access: Access, limit: Limit, condition: Expr) -> bool:
@@ -165,24 +175,3 @@ def _before_loops(accesses: Accesses, access: Access, demands: list[Expr]) -> tu
     holds = Junction("and", tuple(Test(facts.least(form, running)) for form in forms))
     formula = Junction("or", (*(Test(it.low - it.high - 1) for it in domains), holds))
     return site, to_condition(site.facts.reduce(formula), site.facts)
-
-
-class _Inserter:
-    """Puts checks before statements, which it counts in the order that `Site.order` does."""
-
-    def __init__(self, checks: dict[int, dict[Expr, Assert]]) -> None:
-        self.checks = checks
-        self.order = 0
-
-    def body(self, body: Body) -> Body:
-        result: list[Stmt] = []
-        for stmt in body:
-            self.order += 1
-            checks = tuple(self.checks.get(self.order, {}).values())
-            stmt = with_bodies(stmt, [self.body(inner) for inner in stmt.bodies])
-            if checks and isinstance(stmt, While):  # its condition is evaluated on every round
-                leave = If(negate(stmt.condition), (Jump("break"),))
-                result.append(replace(stmt, condition=TRUE, body=(*checks, leave, *stmt.body)))
-            else:
-                result += *checks, stmt
-        return keep(body, result)

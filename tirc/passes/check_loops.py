@@ -15,7 +15,7 @@ from tirc.analysis.claims import Objection, judge, spread_tile
 from tirc.analysis.timeline import is_concurrent
 from tirc.errors import TircError
 from tirc.ir import For, LoopKind, Module, PrimFunc, Stmt, Var
-from tirc.ir.rewrite import keep, map_statements, update
+from tirc.ir.rewrite import map_statements, update, with_functions
 from tirc.ir.walk import statements
 from tirc.passes.base import Context, Pass
 
@@ -27,8 +27,7 @@ class CheckLoops(Pass):
     name = "check-loops"
 
     def run_module(self, module: Module, context: Context) -> Module:
-        functions = keep(module.functions, [self._checked(module, it, context) for it in module.functions])
-        return module if functions is module.functions else replace(module, functions=functions)
+        return with_functions(module, [self._checked(module, it, context) for it in module.functions])
 
     def _checked(self, module: Module, func: PrimFunc, context: Context) -> PrimFunc:
         if not any(map(is_concurrent, statements(func.body))):
@@ -48,7 +47,8 @@ class CheckLoops(Pass):
                         demoted.add(loop.var)
 
         def demote(stmt: Stmt) -> Iterable[Stmt]:
-            is_demoted = isinstance(stmt, For) and stmt.var in demoted
-            return (replace(stmt, kind=LoopKind.SERIAL) if isinstance(stmt, For) and is_demoted else stmt,)
+            if isinstance(stmt, For) and stmt.var in demoted:
+                stmt = replace(stmt, kind=LoopKind.SERIAL)
+            return (stmt,)
 
         return update(func, body=map_statements(func.body, demote)) if demoted else func

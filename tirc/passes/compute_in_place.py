@@ -9,10 +9,10 @@ loop by the same iteration. Both keep their names, as members of an arena.
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate, islice, takewhile
+from itertools import accumulate, takewhile
 from typing import Final
 
 from tirc.analysis.access import accesses_of
@@ -21,8 +21,9 @@ from tirc.analysis.overwrite import may_overwrite
 from tirc.analysis.scope import entry_facts
 from tirc.arith import Linear
 from tirc.ir import Buffer, Module
+from tirc.ir.rewrite import with_functions
 from tirc.passes.base import Context, Pass
-from tirc.passes.planning.seating import Arena, can_be_seated, ready, seat, temporaries, with_functions
+from tirc.passes.planning.seating import Arena, can_be_seated, count_temporaries, ready, seat
 from tirc.passes.planning.sizes import extent, is_known_early, larger
 
 #: How many dying temporaries a new one is compared with.
@@ -36,7 +37,7 @@ class ComputeInPlace(Pass):
     name = "compute-in-place"
 
     def run_module(self, module: Module, context: Context) -> Module:
-        if temporaries(module) < 2:
+        if count_temporaries(module) < 2:
             return module
         module = ready(self, module)
         found = liveness_of(module).values()
@@ -58,8 +59,8 @@ class _Chains:
         dying = sorted(free, key=lambda it: it.last_use)
         for new in sorted(free, key=lambda it: (it.start, it.last_use)):
             first = bisect_left(dying, new.start, key=lambda it: it.last_use)
-            nearby = takewhile(lambda it: it.last_use <= new.last_store, _from(dying, first))  # noqa: B023
-            candidates = [old for old in islice(nearby, 4 * _TRIED) if self._could_host(old, new)]
+            stop = min(bisect_right(dying, new.last_store, key=lambda it: it.last_use), first + 4 * _TRIED)
+            candidates = [old for old in dying[first:stop] if self._could_host(old, new)]
             if not any(self._take_over(old, new) for old in candidates[:_TRIED]):
                 self._chains[new.buffer], self._rooms[new.buffer] = [new], self._sizes[new.buffer]
         for last, chain in self._chains.items():
@@ -112,7 +113,3 @@ class _Chains:
                     changes[it.stop] -= self._sizes[it.buffer].value or 0
             self._loads[scope] = list(accumulate(changes))
         return self._loads[scope]
-
-
-def _from(items: list[Lifetime], first: int) -> Iterator[Lifetime]:
-    return (items[n] for n in range(first, len(items)))

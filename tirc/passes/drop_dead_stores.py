@@ -19,9 +19,9 @@ from typing import Final
 from tirc.analysis.access import accesses_of
 from tirc.analysis.usefulness import Usefulness
 from tirc.arith.simplify import can_drop
-from tirc.ir import Alloc, Block, Body, Buffer, Evaluate, If, PrimFunc, Region, Stmt, Store
+from tirc.ir import Alloc, Block, Evaluate, If, PrimFunc, Stmt, Store
 from tirc.ir.build import negate
-from tirc.ir.rewrite import keep, update, with_bodies
+from tirc.ir.rewrite import map_numbered, update, without_regions
 from tirc.ir.walk import statements
 from tirc.passes.base import Context, Pass
 from tirc.passes.narrowing import narrowed
@@ -41,43 +41,31 @@ class DropDeadStores(Pass):
             return func
         for _ in range(_MAX_ROUNDS):
             usefulness = Usefulness(accesses_of(func))
-            new = update(func, body=_Sweeper(usefulness).body(func.body))
+            new = _swept(func, usefulness)
             if new is func and (new := narrowed(func, usefulness)) is func:
                 break
             func = new
         return func
 
 
-class _Sweeper:
-    def __init__(self, usefulness: Usefulness) -> None:
-        self.usefulness = usefulness
-        self.needed, self.unread = usefulness.needed()
-        self.order = 0
-        declarations = usefulness.accesses.declarations
-        self.gone: set[Buffer] = {it for it, site in declarations.items() if site.order not in self.needed}
+def _swept(func: PrimFunc, usefulness: Usefulness) -> PrimFunc:
+    """`func` without the statements that are not needed."""
+    accesses, (needed, unread) = usefulness.accesses, usefulness.needed()
+    gone = {buffer for buffer, site in accesses.declarations.items() if site.order not in needed}
 
-    def body(self, body: Body) -> Body:
-        return keep(body, [new for stmt in body for new in self._stmt(stmt)])
-
-    def _stmt(self, stmt: Stmt) -> Iterable[Stmt]:
-        self.order += 1
-        order = self.order
-        new = with_bodies(stmt, [self.body(inner) for inner in stmt.bodies])
-        if order not in self.needed:
+    def sweep(order: int, stmt: Stmt) -> Iterable[Stmt]:
+        if order not in needed:
             return ()
-        match new:
-            case Store(_, indices, value, None) if order in self.unread:
+        site = accesses.sites[order - 1]
+        match stmt:
+            case Store(_, indices, value, None) if order in unread:
                 # It is here for a call or a division in its value, which needs no place to go.
-                site = self.usefulness.accesses.sites[order - 1]
-                if all(can_drop(it, site.facts) for it in indices) and self.usefulness.stays_in_bounds(site):
-                    return (Evaluate(value, new.span),)
-            case If(condition, (), otherwise) if otherwise and new is not stmt:
-                return (replace(new, condition=negate(condition), then=otherwise, otherwise=()),)
-            case Block(reads=reads, writes=writes):
-                return (update(new, reads=self._remaining(reads), writes=self._remaining(writes)),)
-        return (new,)
+                if all(can_drop(it, site.facts) for it in indices) and usefulness.stays_in_bounds(site):
+                    stmt = Evaluate(value, stmt.span)
+            case If(condition, (), otherwise) if otherwise and stmt is not site.stmt:
+                stmt = replace(stmt, condition=negate(condition), then=otherwise, otherwise=())
+            case Block():
+                stmt = without_regions(stmt, gone)
+        return (stmt,)
 
-    def _remaining(self, regions: tuple[Region, ...] | None) -> tuple[Region, ...] | None:
-        return (
-            None if regions is None else keep(regions, [it for it in regions if it.buffer not in self.gone])
-        )
+    return update(func, body=map_numbered(func.body, sweep))

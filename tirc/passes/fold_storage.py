@@ -25,7 +25,7 @@ from tirc.analysis.regions import typical
 from tirc.arith import lane
 from tirc.arith.linear import Remainder, vars_of
 from tirc.errors import Diagnostic, note
-from tirc.ir import Alloc, Block, For, Load, LoopKind, PrimFunc, Store, Var
+from tirc.ir import Alloc, Block, For, LoopKind, PrimFunc, Var
 from tirc.ir.walk import statements
 from tirc.passes.base import Context, Pass
 from tirc.passes.rearrange import rearrange
@@ -172,8 +172,8 @@ class _Folding:
 
 def _vector_variables(access: Access) -> Sequence[Var]:
     found = [loop.var for loop in access.loops if loop.kind is LoopKind.VECTORIZED]
-    if isinstance(access.node, Load | Store) and access.node.indices:
-        found.append(lane(access.node.indices[-1].dtype.lanes))
+    if access.subscripts:
+        found.append(lane(access.subscripts[-1].dtype.lanes))
     return found
 
 

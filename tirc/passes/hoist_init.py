@@ -16,10 +16,10 @@ from dataclasses import dataclass, replace
 
 from tirc.analysis.access import accesses_of
 from tirc.analysis.dependence import obstacle
-from tirc.analysis.scope import may_jump
+from tirc.analysis.scope import may_jump, runs
 from tirc.arith import Facts
 from tirc.ir import Binary, Body, Expr, For, If, PrimFunc, Stmt
-from tirc.ir.build import TRUE, all_of, binary, chain
+from tirc.ir.build import TRUE, all_of, chain
 from tirc.ir.rewrite import clone, map_statements, update
 from tirc.ir.walk import variables
 from tirc.passes.base import Context, Pass
@@ -37,8 +37,7 @@ class HoistInit(Pass):
                 return (loop,)
             if not _has_fixed_bounds(loop) or (found := _take_first(func, loop, loop.body)) is None:
                 return (loop,)
-            runs = binary("<" if loop.step > 0 else ">", loop.start, loop.stop)
-            first = _when([TRUE if Facts().decide(runs) else runs], found[0])
+            first = _when([TRUE if Facts().decide(runs(loop)) else runs(loop)], found[0])
             return *clone(first, {loop.var: loop.start}), replace(loop, body=found[1])
 
         return update(func, body=map_statements(func.body, hoist))

@@ -13,13 +13,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from tirc.analysis.access import Access, Accesses, Site, accesses_of, is_shared, is_thread
 from tirc.analysis.privacy import carried_value, has_rounds, plainly_covered, plainly_disjoint
 from tirc.analysis.threads import with_own_locals
-from tirc.ir import Alloc, Block, Body, Buffer, Data, For, LoopKind, PrimFunc, Region, Stmt, Var, View
-from tirc.ir.rewrite import Rewriter, keep, update, with_bodies
-from tirc.ir.walk import declared, subexprs, variables
+from tirc.ir import Alloc, Block, Body, Buffer, Data, For, LoopKind, PrimFunc, Stmt, Var, View
+from tirc.ir.rewrite import Rewriter, keep, update, with_bodies, without_regions
+from tirc.ir.walk import common_prefix, declared, subexprs, variables
 from tirc.passes.base import Context, Pass
 
 
@@ -71,9 +72,8 @@ def _homes(accesses: Accesses, storage: Buffer, declarations: Sequence[Stmt]) ->
     sites = [access.site for access in group]
     sites += [site for site in accesses.mentions.get(storage, ()) if site.stmt not in declarations]
     chain = _shared_loops(storage, sites, depth)
-    if (reached := _private_depth(accesses, chain, storage)) < len(chain) or not all(
-        len(site.loops) > depth + len(chain) for site in sites
-    ):
+    reached = _private_depth(accesses, chain, storage)
+    if reached < len(chain) or any(len(site.loops) <= depth + len(chain) for site in sites):
         return chain[reached - 1 : reached] if reached else []
     # Several nests use it. If none reads what another wrote, each can have its own.
     below = depth + len(chain)
@@ -94,14 +94,8 @@ def _homes(accesses: Accesses, storage: Buffer, declarations: Sequence[Stmt]) ->
 
 def _shared_loops(storage: Buffer, sites: Sequence[Site], depth: int) -> list[For]:
     """The loops from `depth` inwards that are around every site, and that `storage` may be declared in."""
-    chain = []
-    for loops in zip(*(site.loops[depth:] for site in sites), strict=False):
-        if any(loop.var is not loops[0].var for loop in loops) or (
-            is_shared(storage) and is_thread(loops[0])
-        ):
-            break
-        chain.append(loops[0])
-    return chain
+    around = common_prefix(*(site.loops[depth:] for site in sites))
+    return list(takewhile(lambda loop: not (is_shared(storage) and is_thread(loop)), around))
 
 
 def _private_depth(accesses: Accesses, chain: Sequence[For], storage: Buffer) -> int:
@@ -154,9 +148,9 @@ class _Mover:
                 result.append(self._loop(stmt, visible | _buffers(self.before.get(stmt.var, ()))))
                 continue
             if isinstance(stmt, Block):
-                stmt = update(
-                    stmt, reads=self._known(stmt.reads, visible), writes=self._known(stmt.writes, visible)
-                )
+                # Some of its buffers may now be declared inside it, or elsewhere.
+                hidden = {it.buffer for it in stmt.regions if it.buffer in self.moved} - visible
+                stmt = without_regions(stmt, hidden)
             result.append(with_bodies(stmt, [self.body(inner, visible) for inner in stmt.bodies]))
         return keep(body, result)
 
@@ -168,14 +162,6 @@ class _Mover:
             body = Rewriter(buffers={buffer: replace(buffer) for buffer in again}).body(body)
         self._placed |= buffers
         return with_bodies(loop, [body])
-
-    def _known(
-        self, regions: tuple[Region, ...] | None, visible: frozenset[Buffer]
-    ) -> tuple[Region, ...] | None:
-        """A block's regions, without those of buffers that are now declared inside it or elsewhere."""
-        if regions is None:
-            return None
-        return keep(regions, [it for it in regions if it.buffer in visible or it.buffer not in self.moved])
 
 
 def _buffers(declarations: Sequence[Stmt]) -> frozenset[Buffer]:

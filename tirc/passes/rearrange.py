@@ -10,22 +10,20 @@ from tirc.analysis.arrangement import Arrangement
 from tirc.analysis.coordinates import pointer_stretch, region_stretch
 from tirc.analysis.layout import position
 from tirc.analysis.scope import facts_inside
-from tirc.arith import Facts, Linear, lane, to_expr
+from tirc.arith import Facts, Linear, to_expr
 from tirc.arith.simplify import can_drop, simplify_index
-from tirc.arith.unparse import natural_dtype
+from tirc.arith.unparse import natural_dtype, to_lanes
 from tirc.ir import (
     INT32,
     INT64,
     AccessPtr,
     Binary,
     Block,
-    Broadcast,
     Buffer,
     DType,
     Expr,
     Load,
     PrimFunc,
-    Ramp,
     Range,
     Region,
     Stmt,
@@ -137,7 +135,8 @@ def _moved(arrangement: Arrangement, dimension: int, index: Expr, facts: Facts) 
     facts = facts.in_lanes(lanes)
     if index.exact and can_drop(index, facts):
         form = arrangement.moved(dimension, facts.index(index), facts)
-        if (new := _written(form, facts, _type(index, form), lanes)) is not None and new.exact:
+        new = to_lanes(form, facts, _type(index, form).with_lanes(lanes))
+        if new is not None and new.exact:
             return new
     # The index itself stands in the new one, so that it reads what it read and fails where it failed.
     stand_in = Var("index", INT64)
@@ -145,16 +144,6 @@ def _moved(arrangement: Arrangement, dimension: int, index: Expr, facts: Facts) 
     if stand_in not in form.vars:
         return binary("*", index, 0)
     return simplify_index(_Spread({stand_in: widen(index)}).expr(to_expr(form, facts, INT64)), facts)
-
-
-def _written(form: Linear, facts: Facts, dtype: DType, lanes: int) -> Expr | None:
-    """`form` as an index of so many `lanes`, if they are evenly spaced."""
-    if lanes == 1:
-        return to_expr(form, facts, dtype)
-    if form.volatile or (stride := form.slope(lane(lanes))) is None:
-        return None
-    base = to_expr(form.factor(lane(lanes))[1], facts, dtype)
-    return Broadcast(base, lanes) if stride.value == 0 else Ramp(base, to_expr(stride, facts, dtype), lanes)
 
 
 class _Spread(Rewriter):

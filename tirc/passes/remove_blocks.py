@@ -35,6 +35,7 @@ from tirc.ir import (
     Var,
 )
 from tirc.ir.build import cast, integer, widen
+from tirc.ir.rewrite import with_attr
 from tirc.ir.walk import subexprs, variables
 from tirc.passes.base import Context, Pass
 
@@ -65,8 +66,7 @@ class _Remover(ScopedRewriter):
         stmt = self.parts(stmt)
         match stmt:
             case For(var) if var in self.marked and var not in self.vetoed and not stmt.reduces:
-                attrs = sorted({**dict(stmt.attrs), REDUCE: 1}.items())
-                stmt = replace(stmt, attrs=tuple(attrs))
+                stmt = replace(stmt, attrs=with_attr(stmt.attrs, REDUCE, 1))
             case Alloc(buffer):
                 self.depths[buffer] = len(self.path)
             case Store(buffer, indices, value) if value.dtype.is_float:

@@ -17,10 +17,11 @@ from tirc.analysis.liveness import Lifetime
 from tirc.errors import note, suggest
 from tirc.ir import Module, PrimFunc
 from tirc.ir.printer import printed_names
+from tirc.ir.rewrite import with_functions
 from tirc.passes.base import Context, Pass
 from tirc.passes.planning.plan import Plan, require_fit
 from tirc.passes.planning.planner import Planner, Settings
-from tirc.passes.planning.seating import ALIGN, ready, seat, temporaries, unseat, with_functions
+from tirc.passes.planning.seating import ALIGN, count_temporaries, ready, seat, unseat
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class ShareStorage(Pass):
 
     def run_module(self, module: Module, context: Context) -> Module:
         Settings(self.align, self.threads).validate()
-        if not temporaries(module):
+        if not count_temporaries(module):
             return module
         own = Context() if module.graphs and not isinstance(module.by_name.get("main"), PrimFunc) else context
         planner = self._planner(module, own)  # a graph's sizes and capacities are for pack-tensors

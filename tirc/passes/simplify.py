@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from tirc.analysis.scope import ScopedRewriter, entry_facts, may_jump
-from tirc.arith import Facts, Linear
+from tirc.analysis.scope import ScopedRewriter, entry_facts, may_jump, trip_count
+from tirc.arith import ONE, Facts
 from tirc.arith.simplify import can_drop, simplify_index, simplify_value, truth
 from tirc.ir import (
     Alloc,
@@ -20,7 +20,6 @@ from tirc.ir import (
     Block,
     Body,
     Buffer,
-    BufferUse,
     Const,
     Evaluate,
     Expr,
@@ -28,7 +27,6 @@ from tirc.ir import (
     If,
     Let,
     LoopKind,
-    Match,
     PrimFunc,
     Stmt,
     Store,
@@ -39,7 +37,7 @@ from tirc.ir import (
 from tirc.ir.build import negate
 from tirc.ir.rewrite import Rewriter, keep, update, with_bodies
 from tirc.ir.stmt import is_hint
-from tirc.ir.walk import subexprs
+from tirc.ir.walk import names_of
 from tirc.passes.base import Context, Pass
 
 
@@ -121,11 +119,11 @@ class _Simplifier(ScopedRewriter):
 
     def _loop(self, loop: For) -> Iterable[Stmt]:
         facts = self.facts
-        room = (facts.index(loop.stop) - facts.index(loop.start)) * (1 if loop.step > 0 else -1)
+        count = trip_count(loop, facts)
         is_plain = all(can_drop(bound, facts) for bound in loop.exprs)
-        if is_plain and facts.nonnegative(-room):
+        if is_plain and facts.nonnegative(-count):
             return ()
-        if is_plain and facts.within(room - 1, Linear(abs(loop.step))) and self._can_dissolve(loop):
+        if is_plain and facts.within(count - 1, ONE) and self._can_dissolve(loop):
             self.values[loop.var] = loop.start
             return self.body(loop.body)
         body = self.inside(loop, 0)
@@ -154,15 +152,8 @@ def _without_unused(body: Body, needed: set[Var | Buffer]) -> Body:
         ):
             continue
         stmt = with_bodies(stmt, [_without_unused(inner, needed) for inner in stmt.bodies])
-        regions = [stmt.source] if isinstance(stmt, Match) else []
+        needed.update(names_of(stmt))
         if isinstance(stmt, Block):
-            regions += (*(stmt.reads or ()), *(stmt.writes or ()))
-        needed.update(region.buffer for region in regions)
-        if isinstance(stmt, Store):
-            needed.add(stmt.buffer)
-        layout = stmt.buffer.layout if isinstance(stmt, Match) else ()
-        for node in subexprs(*stmt.exprs, *layout, *(expr for region in regions for expr in region.exprs)):
-            if isinstance(node, Var | BufferUse):
-                needed.add(node if isinstance(node, Var) else node.buffer)
+            needed.update(region.buffer for region in stmt.regions)
         result.append(stmt)
     return keep(body, result[::-1])

@@ -29,7 +29,7 @@ from tirc.ir import (
     View,
 )
 from tirc.ir.build import int_value
-from tirc.ir.rewrite import Rewriter, clone, deep, map_statements, update
+from tirc.ir.rewrite import Rewriter, clone, deep, map_statements, update, with_functions
 from tirc.ir.walk import has_effects, variables
 from tirc.schedule.intrinsics.calling import contents
 from tirc.schedule.intrinsics.library import Intrinsic, Library
@@ -44,8 +44,9 @@ def simulated(module: Module, library: Library) -> Module:
                     return body
         return (stmt,)
 
-    functions = tuple(update(func, body=map_statements(func.body, simulate)) for func in module.functions)
-    return module if functions == module.functions else replace(module, functions=functions)
+    return with_functions(
+        module, [update(it, body=map_statements(it.body, simulate)) for it in module.functions]
+    )
 
 
 def _extern_call(body: Body) -> Call | None:

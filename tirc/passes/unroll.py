@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Final
 
-from tirc.analysis.scope import may_jump
+from tirc.analysis.scope import may_jump, trip_count
 from tirc.arith import Facts
 from tirc.arith.simplify import can_drop
 from tirc.ir import Const, Expr, For, LoopKind, PrimFunc, Select, Stmt
@@ -41,11 +41,9 @@ class Unroll(Pass):
             nonlocal budget
             if not isinstance(loop, For) or loop.kind is not LoopKind.UNROLLED:
                 return (loop,)
-            room = (Facts().index(loop.stop) - Facts().index(loop.start)).value
-            inside = list(statements(loop.body))
-            trips = max(-(-(room or 0) // loop.step), 0)
-            growth = max(trips - 1, 0) * size(*[expr for stmt in inside for expr in stmt.exprs])
-            if room is None or not loop.start.exact:
+            trips, inside = trip_count(loop, Facts()).value, list(statements(loop.body))
+            growth = max((trips or 0) - 1, 0) * size(*[expr for stmt in inside for expr in stmt.exprs])
+            if trips is None or not loop.start.exact:
                 reason = "its extent is not a constant"
             elif may_jump(loop.body):
                 reason = "an iteration may end early"
@@ -55,7 +53,7 @@ class Unroll(Pass):
                 reason = f"unrolling would add more than {MAX_NODES:,} operations to {func.name}"
             else:
                 budget -= growth
-                return _copies(loop, range(0, room, loop.step))
+                return _copies(loop, range(0, trips * loop.step, loop.step))
             context.remark(loop.span, f"loop {loop.var.name} is not unrolled: {reason}")
             return (replace(loop, kind=LoopKind.SERIAL),)
 

@@ -37,12 +37,7 @@ class _Closer(ScopedRewriter):
     def _closed(self, block: Block) -> Block:
         loops = {it.var: it for it in self.path if isinstance(it, For)}
         inside = list(statements(block.body))
-        regions = [
-            r
-            for it in (block, *inside)
-            if isinstance(it, Block)
-            for r in (*(it.reads or ()), *(it.writes or ()))
-        ]
+        regions = [region for it in (block, *inside) if isinstance(it, Block) for region in it.regions]
         used = variables(*(e for it in inside for e in it.exprs), *(e for it in regions for e in it.exprs))
         if not (free := [var for var in loops if var in used]):
             return block

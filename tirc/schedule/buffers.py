@@ -8,8 +8,9 @@ from typing import Literal, get_args
 
 from tirc.analysis.signature import signature
 from tirc.errors import TircError, note
-from tirc.ir import Block, Buffer, BufferUse, Expr, Let, Load, Match, Stmt, Store, Var, View
+from tirc.ir import Block, Buffer, Expr, Let, Load, Match, Stmt, Store, Var, View
 from tirc.ir.rewrite import Rewriter, update
+from tirc.ir.walk import is_pointer
 from tirc.schedule.tree import Cursor
 
 Mode = Literal["read", "write"]
@@ -76,9 +77,7 @@ class Rescoper(Rewriter):
         return super().header(stmt)
 
     def _points(self, pointer: Expr) -> bool:
-        if isinstance(pointer, BufferUse):
-            return not isinstance(pointer, Load) and pointer.buffer in self.buffers
-        return pointer in self._handles
+        return pointer.buffer in self.buffers if is_pointer(pointer) else pointer in self._handles
 
 
 class Relocator(Rewriter):

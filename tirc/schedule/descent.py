@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from tirc.analysis.access import Access, Accesses
 from tirc.analysis.scope import may_jump
@@ -19,21 +20,17 @@ from tirc.errors import TircError, note
 from tirc.ir import (
     Attr,
     Block,
-    Buffer,
-    BufferUse,
     Expr,
     For,
     If,
     Jump,
     Let,
-    Match,
     Stmt,
-    Store,
     Var,
 )
-from tirc.ir.build import binary, chain, negate
+from tirc.ir.build import chain, negate
 from tirc.ir.rewrite import Rewriter, clone
-from tirc.ir.walk import declared, has_effects, statements, subexprs, variables
+from tirc.ir.walk import declared, has_effects, names_of, statements, variables
 from tirc.schedule.grids import guard
 from tirc.schedule.iteration import is_portable, nest, within
 from tirc.schedule.tree import Cursor, only
@@ -50,7 +47,7 @@ class Descent:
         self.guards: list[Expr] = []
         #: What is declared on the way, apart from loop variables.
         self.declarations: list[Stmt] = []
-        for outer, inner in zip(self.path, self.path[1:], strict=False):
+        for outer, inner in pairwise(self.path):
             if isinstance(outer.stmt, If):
                 condition = outer.stmt.condition
                 self.guards += chain(negate(condition) if inner.branch else condition, "and")
@@ -109,8 +106,7 @@ class Descent:
         lets = needed(self.declarations, used)
         for stmt in lets:
             if not isinstance(stmt, Let):
-                name = getattr(declared(stmt)[-1], "name", "")
-                raise self._refusal(f"{name} is declared inside its loops", stmt)
+                raise self._refusal(f"{declared(stmt)[-1].name} is declared inside its loops", stmt)
         for stmt in (*headers, *lets):
             if has_effects(*stmt.exprs):
                 raise self._refusal("a call would run twice", stmt)
@@ -167,28 +163,10 @@ def _declares(stmt: Stmt) -> bool:
 
 def needed(declarations: Sequence[Stmt], users: Iterable[Stmt]) -> list[Stmt]:
     """Those of `declarations` that the own expressions of `users` depend on."""
-    wanted: set[Var | Buffer] = set()
-
-    def want(stmt: Stmt) -> None:
-        layout = getattr(getattr(stmt, "buffer", None), "layout", ()) if _declares(stmt) else ()
-        for node in subexprs(*stmt.exprs, *layout):
-            if isinstance(node, Var | BufferUse):
-                wanted.add(node if isinstance(node, Var) else node.buffer)
-        if isinstance(stmt, Store):
-            wanted.add(stmt.buffer)
-        elif isinstance(stmt, Match):
-            wanted.add(stmt.source.buffer)
-
-    for user in users:
-        want(user)
+    wanted = {name for user in users for name in names_of(user)}
     found = []
     for stmt in declarations[::-1]:
         if not wanted.isdisjoint(declared(stmt)):
-            want(stmt)
+            wanted.update(names_of(stmt))
             found.append(stmt)
     return found[::-1]
-
-
-def runs(loop: For) -> Expr:
-    """That `loop` has an iteration."""
-    return binary("<" if loop.step > 0 else ">", loop.start, loop.stop)

@@ -77,11 +77,9 @@ class _Tidier(ScopedRewriter):
 
     def header(self, stmt: Stmt) -> Stmt:
         stmt = super().header(stmt)
-        return (
-            update(stmt, indices=simple_indices(stmt.indices, self.facts))
-            if isinstance(stmt, Store)
-            else stmt
-        )
+        if isinstance(stmt, Store):
+            return update(stmt, indices=simple_indices(stmt.indices, self.facts))
+        return stmt
 
 
 def local_facts(cursor: Cursor[Stmt]) -> Facts:

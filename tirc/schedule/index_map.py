@@ -23,6 +23,11 @@ class IndexMap:
     #: How many indices it has been given. With a `*rest`, only that lets it be written out again.
     counts: list[int] = field(default_factory=list, compare=False)
 
+    @staticmethod
+    def of(rank: int, function: Callable[[tuple[Expr, ...]], tuple[Expr, ...]]) -> IndexMap:
+        """With the parameters `i0`, `i1` and so on."""
+        return IndexMap(tuple(f"i{number}" for number in range(rank)), function)
+
     def __call__(self, indices: Sequence[Expr]) -> tuple[Expr, ...]:
         self._check(len(indices))
         return self.function(tuple(indices))

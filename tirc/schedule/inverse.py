@@ -13,7 +13,7 @@ from math import gcd, prod
 
 from tirc.arith import ONE, ZERO, Facts, Linear, Test, to_condition, to_expr
 from tirc.arith.algebra import evaluate
-from tirc.arith.linear import Atom, Division, Opaque, Remainder, junction, vars_of
+from tirc.arith.linear import Atom, Opaque, Product, Quotient, Remainder, in_box, junction, vars_of
 from tirc.arith.sets import System
 from tirc.errors import TircError, note
 from tirc.ir import INT64, Binary, Expr, Var
@@ -46,9 +46,8 @@ class _Solver:
         self.found: dict[Var, Linear] = {}
         self.compounds: dict[Atom, Linear] = {}
         for var in unknowns:
-            if (domain := facts.domains[var]).low == domain.high and self.unknowns.isdisjoint(
-                domain.low.vars
-            ):
+            domain = facts.domains[var]
+            if domain.low == domain.high and self.unknowns.isdisjoint(domain.low.vars):
                 self.found[var] = domain.low
 
     def run(self, equations: list[_Equation]) -> dict[Var, Linear]:
@@ -101,7 +100,7 @@ class _Solver:
 
     def _radices(self, form: Linear) -> list[tuple[Linear, Linear]]:
         """Each unknown factor of a product in `form`, with the positive polynomial that multiplies it."""
-        factors = (factor for atom in form.terms for factor in getattr(atom, "factors", ()))
+        factors = (factor for atom in form.terms if isinstance(atom, Product) for factor in atom.factors)
         slopes = {Linear.of(it): form.factor(it)[0] for it in factors if vars_of(it) & self.unknowns}
         return [
             (factor, slope)
@@ -219,8 +218,8 @@ class Layout:
         facts = _declared(self.outside, new, self.shape)
         old = {var: to_expr(found[var], facts, var.dtype) for var in self.variables}
         forms = [facts.index(index) for index in old.values()]
-        tests = [Test(it) for form, n in zip(forms, self.extents, strict=True) for it in (form, n - form - 1)]
-        bounded = facts.given(junction("and", tests))
+        tests = [in_box(forms, self.extents)]
+        bounded = facts.given(tests[0])
         for image, var in zip(self.images, new, strict=True):
             miss = bounded.recombine(bounded.index(substitute(image, old)) - bounded.index(var))
             tests.append(Test(miss, "=="))
@@ -241,6 +240,6 @@ def _declared(facts: Facts, variables: Sequence[Var], extents: Sequence[Linear])
 def _rounded_up(extent: Linear, facts: Facts) -> Linear:
     """`(n - 1) // 4 + 1` as `(n + 3) // 4`, which is plainly not negative."""
     atom = (extent - 1).atom
-    if isinstance(atom, Division) and not isinstance(atom, Remainder):
+    if isinstance(atom, Quotient):
         return facts.divide(atom.dividend + atom.divisor, atom.divisor)
     return extent

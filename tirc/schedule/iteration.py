@@ -1,4 +1,4 @@
-"""What the steps on loops share: trip counts, perfect nests, guards, and new values for old variables."""
+"""What the steps on loops share: perfect nests, guards, and new values for old variables."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Final
 from tirc.analysis.access import first_barrier
 from tirc.analysis.claims import ends_early
 from tirc.analysis.scope import ScopedRewriter, facts_inside
-from tirc.arith import ZERO, Facts, Linear, to_expr
+from tirc.arith import Facts, Linear, to_expr
 from tirc.arith.simplify import simplify_index, simplify_value, truth
 from tirc.errors import TircError, note
 from tirc.ir import Axis, Binary, Block, Body, Expr, For, If, Stmt, Var
@@ -41,13 +41,6 @@ def check_factors(factors: Sequence[int | None]) -> list[int]:
     if min(given, default=1) < 1:
         raise TircError(f"a factor cannot be {min(given)}", hint="give 1 or more, or None for what is left")
     return given
-
-
-def trip_count(loop: For, facts: Facts) -> Linear:
-    """How many times the loop runs. A symbolic count may be negative, which is as good as 0."""
-    span = (facts.index(loop.stop) - facts.index(loop.start)) * (1 if loop.step > 0 else -1)
-    count = facts.divide(span + (abs(loop.step) - 1), abs(loop.step))
-    return ZERO if count.value is not None and count.value < 0 else count
 
 
 def is_portable(expr: Expr) -> bool:

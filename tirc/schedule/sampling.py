@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
+from tirc.analysis.scope import trip_count
 from tirc.errors import TircError, note
-from tirc.schedule.iteration import MAX_FACTORS, trip_count
+from tirc.schedule.iteration import MAX_FACTORS
 from tirc.schedule.lookup import get_consumers, get_loops
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 

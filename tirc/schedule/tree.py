@@ -8,8 +8,9 @@ from typing import Final, Generic, TypeVar
 
 from tirc.analysis.scope import entry_facts, facts_after, facts_inside
 from tirc.arith import Facts
-from tirc.ir import Assert, Block, Body, For, Init, Let, Match, PrimFunc, Stmt
+from tirc.ir import Assert, Block, Body, Buffer, For, Init, Let, Match, PrimFunc, Stmt
 from tirc.ir.rewrite import with_bodies
+from tirc.ir.walk import declared
 
 _S_co = TypeVar("_S_co", bound=Stmt, covariant=True)
 #: The statements that tell those after them something.
@@ -111,6 +112,11 @@ def guarded_facts(block: Cursor[Block]) -> Facts:
 def cursors(func: PrimFunc) -> Iterator[Cursor[Stmt]]:
     """Every statement of `func`, each followed by those inside it."""
     return _walk(func, func.body, None, 0)
+
+
+def declaration_of(func: PrimFunc, buffer: Buffer) -> Cursor[Stmt] | None:
+    """None for a parameter."""
+    return next((it for it in cursors(func) if buffer in declared(it.stmt)), None)
 
 
 def _walk(func: PrimFunc, body: Body, parent: Cursor[Stmt] | None, branch: int) -> Iterator[Cursor[Stmt]]:

@@ -29,11 +29,9 @@ def plain_copy(kernel: PrimFunc) -> tuple[Buffer, Buffer] | None:
         for access in (read, write)
         for index, extent in zip(access.indices, access.place.frame.shape, strict=True)
     )
-    return (
-        (source, target)
-        if is_copy and is_inside and _covered(write, place, entry_facts(kernel)) == total
-        else None
-    )
+    if is_copy and is_inside and _covered(write, place, entry_facts(kernel)) == total:
+        return source, target
+    return None
 
 
 def _covered(write: Access, place: Linear, entry: Facts) -> Linear | None:

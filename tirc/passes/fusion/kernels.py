@@ -12,7 +12,7 @@ from typing import Final, NamedTuple
 
 from tirc.ir import Alloc, Attrs, Body, Buffer, PrimFunc, Stmt, Var
 from tirc.ir.graph import Binding
-from tirc.ir.rewrite import Rewriter
+from tirc.ir.rewrite import Rewriter, with_attr
 from tirc.ir.walk import buffers_used, expressions, statements, variables
 from tirc.passes.auto import FUSED
 from tirc.passes.fusion.blocks import blocks
@@ -24,7 +24,6 @@ from tirc.passes.fusion.phases import split_phases
 from tirc.passes.fusion.planning import Planner
 from tirc.passes.fusion.tasks import tasks
 from tirc.passes.fusion.weights import Weights
-from tirc.passes.graph.base import with_attr
 from tirc.passes.hardware import Hardware
 
 _MAX_FORMULAS: Final = 16

@@ -6,8 +6,6 @@ arithmetic on floats: a let of such a value is *deferred*, and each kernel that 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-
 from tirc.ir import (
     HANDLE,
     INT64,
@@ -26,25 +24,14 @@ from tirc.ir import (
     PrimFunc,
     Select,
     Stmt,
-    Store,
     Var,
     View,
 )
-from tirc.ir.walk import declared, is_effect, statements, subexprs, variables
+from tirc.ir.walk import declared, is_effect, names_in, statements, subexprs, variables
 
 
 def reads_memory(*exprs: Expr) -> bool:
     return any(isinstance(node, Load) or is_effect(node) for node in subexprs(*exprs))
-
-
-def names_in(stmts: Iterable[Stmt]) -> Iterator[Var | Buffer]:
-    """The variables and buffers that `stmts` use, at any depth."""
-    for stmt in statements(stmts):
-        for node in subexprs(*stmt.exprs):
-            if isinstance(node, Var | BufferUse):
-                yield node if isinstance(node, Var) else node.buffer
-        if isinstance(stmt, Store):
-            yield stmt.buffer
 
 
 class Host:

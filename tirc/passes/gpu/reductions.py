@@ -20,11 +20,12 @@ from typing import Final
 from tirc.analysis.access import Access, first_barrier
 from tirc.analysis.pairs import align, separates
 from tirc.analysis.reduction import identity, update_at
+from tirc.analysis.scope import runs
 from tirc.arith import to_expr
 from tirc.ir import BOOL, Alloc, Attr, Body, Expr, For, If, Jump, Load, Op, Stmt, Store, Var
 from tirc.ir.build import FALSE, TRUE, all_of, binary, chain, negate
 from tirc.ir.collective import FIRST, Collective, Digit, cell, is_first
-from tirc.ir.rewrite import Rewriter, substitute
+from tirc.ir.rewrite import Replacer, substitute
 from tirc.ir.walk import statements, variables
 from tirc.passes.gpu.binding import Bindings
 from tirc.passes.gpu.converge import when
@@ -52,7 +53,7 @@ class Reduction:
 
     def own_update(self) -> Body:
         """What stands in place of the store."""
-        total = _Replacer(self._update.held, Load(self._total, FIRST)).expr(self._store.value)
+        total = Replacer({self._update.held: Load(self._total, FIRST)}).expr(self._store.value)
         flags = (Store(it, FIRST, TRUE) for it in self._flags)
         return (replace(self._store, buffer=self._total, indices=FIRST, value=total), *flags)
 
@@ -139,17 +140,8 @@ class Reduction:
             if isinstance(outer, If):
                 yield from chain(outer.condition if inner in outer.then else negate(outer.condition), "and")
             elif isinstance(outer, For) and outer.var not in self._bindings.of:
-                yield binary("<" if outer.step > 0 else ">", outer.start, outer.stop)
+                yield runs(outer)
                 firsts[outer.var] = substitute(outer.start, firsts)
-
-
-class _Replacer(Rewriter):
-    def __init__(self, old: Expr, new: Expr) -> None:
-        super().__init__()
-        self._old, self._new = old, new
-
-    def expr(self, expr: Expr) -> Expr:
-        return self._new if expr is self._old else self.operands(expr)
 
 
 def reductions_of(bindings: Bindings) -> dict[Stmt, Reduction]:

@@ -9,7 +9,7 @@ from typing import ClassVar, Final, Literal
 
 from tirc.analysis.effects import called_by
 from tirc.errors import Span, TircError
-from tirc.ir import Attrs, AttrValue, Module, PrimFunc
+from tirc.ir import Module, PrimFunc
 from tirc.ir.graph import (
     FORCE_PURE,
     Alias,
@@ -28,7 +28,7 @@ from tirc.ir.graph import (
     bindings,
 )
 from tirc.ir.graph_types import tensor_of, type_of
-from tirc.ir.rewrite import keep
+from tirc.ir.rewrite import keep, with_attr
 from tirc.passes.base import Context, Pass
 
 #: Marks a graph whose calls have their final order and places, so that planning it again changes nothing.
@@ -43,12 +43,6 @@ EXPLICIT: Final[tuple[Prerequisite, ...]] = (
 )
 
 
-def with_attr(attrs: Attrs, key: str, value: AttrValue) -> Attrs:
-    """`attrs` with `key` set, or without it for None."""
-    others = [item for item in attrs if item[0] != key]
-    return tuple(sorted(others if value is None else [*others, (key, value)], key=lambda item: item[0]))
-
-
 def with_body(graph: Graph, body: Steps) -> Graph:
     return graph if body == graph.body else replace(graph, body=body)
 
@@ -58,6 +52,10 @@ def same_memory(value: Value, tensor: Operand, span: Span | None) -> Binding:
     if type_of(tensor) == value.type:
         return Alias(value, (tensor,), span)
     return Reshape(value, (tensor, Shape(tensor_of(value).shape)), span)
+
+
+def as_planned(graph: Graph) -> Graph:
+    return replace(graph, attrs=with_attr(graph.attrs, PLANNED, True))
 
 
 def is_planned(graph: Graph) -> bool:

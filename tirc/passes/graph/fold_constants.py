@@ -44,10 +44,11 @@ from tirc.ir.graph import (
     values_in,
 )
 from tirc.ir.graph_types import bytes_of, leaves_of, sizes_of, type_of
+from tirc.ir.rewrite import with_attr
 from tirc.ir.walk import expressions, statements, variables
 from tirc.passes.base import Context
 from tirc.passes.check_bounds import CheckBounds
-from tirc.passes.graph.base import GraphPass, Kernels, with_attr
+from tirc.passes.graph.base import GraphPass, Kernels
 
 #: A folded value takes at most this many times the bytes of its constants, plus `_FREE_BYTES`.
 _MAX_GROWTH: Final = 16

@@ -24,9 +24,10 @@ from tirc.arith import Facts
 from tirc.ir import Alloc, Block, For, Module, PrimFunc
 from tirc.ir.graph import AllocTensor, Binding, Invoke, Tensor, Value, bindings, map_bindings
 from tirc.ir.graph_types import is_named
+from tirc.ir.rewrite import with_attr
 from tirc.ir.walk import statements
 from tirc.passes.base import Context
-from tirc.passes.graph.base import EXPLICIT, GraphPass, Kernels, with_attr, with_body
+from tirc.passes.graph.base import EXPLICIT, GraphPass, Kernels, with_body
 from tirc.passes.planning.planner import SMALL
 from tirc.passes.planning.seating import ALIGN, has_default_attrs, is_register
 
@@ -87,9 +88,8 @@ class HoistTemporaries(GraphPass):
             return False
         for extent in buffer.shape:
             form = facts.index(extent)
-            if not (
-                extent.exact and form.vars <= facts.sizes and facts.nonnegative(form)
-            ) or facts.may_divide_by_zero(extent):
+            is_known = extent.exact and form.vars <= facts.sizes and facts.nonnegative(form)
+            if not is_known or facts.may_divide_by_zero(extent):
                 return False
         size = storage_bytes(buffer, facts).value
         return not self.native or is_kept or size is None or size > SMALL

@@ -47,9 +47,10 @@ from tirc.ir.graph_types import (
     type_of,
     with_sizes,
 )
+from tirc.ir.rewrite import with_attr
 from tirc.ir.walk import variables
 from tirc.passes.base import Context
-from tirc.passes.graph.base import GraphPass, left_in, with_attr
+from tirc.passes.graph.base import GraphPass, left_in
 
 MAX_BINDINGS: Final = 200_000
 _SIDES: Final = ("lower", "upper")

@@ -24,11 +24,12 @@ from tirc.ir.graph import Graph, Invoke
 from tirc.ir.graph_types import bytes_of
 from tirc.ir.printer import printed_names
 from tirc.packing import Block
+from tirc.packing.problem import peak_of
 from tirc.passes.graph.placement import Placement, Tenant, place
 from tirc.passes.graph.split_storage import with_temporaries
 from tirc.passes.planning.plan import Placed, Plan, ScopePlan
-from tirc.passes.planning.planner import Planner, Settings, peak_of
-from tirc.passes.planning.seating import temporaries, unseat
+from tirc.passes.planning.planner import Planner, Settings
+from tirc.passes.planning.seating import count_temporaries, unseat
 from tirc.passes.planning.sizes import Known, most
 
 #: What has a place: tensors that take turns, or what a call's kernel allocates.
@@ -56,7 +57,9 @@ class Layout:
         self._tenants: dict[str, dict[_Owner, Tenant]] = {}
         self._add_tensors()
         self._remaining = (
-            None if settings.native or not temporaries(module) else Planner(unseat(module), self._settings)
+            None
+            if settings.native or not count_temporaries(module)
+            else Planner(unseat(module), self._settings)
         )
         for call in self._calls:
             for scope, own in self._plan_of(call, self._remaining).items():
@@ -143,7 +146,7 @@ class Layout:
         entries: dict[str, list[_Entry]] = {scope: [] for scope in self.arenas}
         scratch: set[Root] = set()
         whole = replace(self._module, functions=tuple(map(with_temporaries, self._module.functions)))
-        planner = Planner(unseat(whole), self._settings) if temporaries(whole) else None
+        planner = Planner(unseat(whole), self._settings) if count_temporaries(whole) else None
         for call in self._calls:
             kernel = self._module.entry(call.callee)
             provided = {
@@ -195,7 +198,7 @@ class Layout:
             yield it._replace(name=name, offset=offset, start=start, stop=stop)
 
     def _scope_plan(self, scope: str, entries: list[_Entry]) -> ScopePlan:
-        time, bound = peak_of([Block(*piece, it.load) for it in entries for piece in it.pieces])
+        bound, time = peak_of([Block(*piece, it.load) for it in entries for piece in it.pieces])
         buffers = [
             it._replace(at_peak=it.at_peak and any(start <= time < stop for start, stop in entry.pieces))
             for entry in entries

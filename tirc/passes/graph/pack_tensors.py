@@ -18,7 +18,7 @@ from tirc.ir import Block, Module
 from tirc.ir.graph import AllocStorage, Binding, Graph, Storage, Value, map_bindings
 from tirc.ir.print_names import identifier
 from tirc.passes.base import Context
-from tirc.passes.graph.base import EXPLICIT, PLANNED, GraphPass, Kernels, with_attr
+from tirc.passes.graph.base import EXPLICIT, GraphPass, Kernels, as_planned
 from tirc.passes.graph.layout import Layout
 from tirc.passes.graph.split_storage import unplaced
 from tirc.passes.planning.plan import Plan, require_fit
@@ -64,7 +64,7 @@ class PackTensors(GraphPass):
             )
         body = map_bindings(graph.body, lambda it: [placed.get(it, it)])
         top = [AllocStorage(value, (), None) for value in storages.values()]
-        return replace(graph, body=(*top, *body), attrs=with_attr(graph.attrs, PLANNED, True))
+        return as_planned(replace(graph, body=(*top, *body)))
 
     def describe(self, planned: Module, graph: Graph, context: Context) -> Plan:
         """The plan of a graph in this pass's output."""

@@ -14,6 +14,7 @@ from tirc.analysis.graph.lifetimes import Pieces
 from tirc.arith import ZERO, Facts, Linear
 from tirc.arith.linear import Atom, Extreme, Quotient
 from tirc.packing import Block, lower_bound
+from tirc.packing.greedy import lowest_free
 from tirc.packing.problem import height_of
 from tirc.passes.planning.planner import pack_once
 
@@ -66,15 +67,10 @@ def _into_holes(tenants: Sequence[Tenant], blocks: Sequence[Block], order: Itera
     taken: list[list[tuple[int, int]]] = [[] for _ in range(max(block.stop for block in blocks))]
     offsets = [0] * len(blocks)
     for number in order:
-        at, (_, _, size, align) = 0, blocks[number]
         steps = [step for start, stop in tenants[number].pieces for step in taken[start:stop]]
-        for low, high in sorted(set[tuple[int, int]]().union(*steps)):
-            if at + size <= low:
-                break
-            at = max(at, high + -high % align)
-        offsets[number] = at
+        offsets[number] = at = lowest_free(blocks[number], set[tuple[int, int]]().union(*steps))
         for step in steps:
-            step.append((at, at + size))
+            step.append((at, at + blocks[number].size))
     return tuple(offsets)
 
 

@@ -9,8 +9,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tirc.ir.graph import FORCE_PURE, Graph
+from tirc.ir.rewrite import with_attr
 from tirc.passes.base import Context
-from tirc.passes.graph.base import GraphPass, Kernels, left_in, with_attr
+from tirc.passes.graph.base import GraphPass, Kernels, left_in
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,9 @@ from tirc.analysis.graph.memory import Memory
 from tirc.ir import Alloc, Module, PrimFunc
 from tirc.ir.graph import AllocTensor, Binding, Graph, Invoke, Storage, map_bindings
 from tirc.ir.graph_types import leaves_of
+from tirc.ir.rewrite import with_attr
 from tirc.passes.base import Context
-from tirc.passes.graph.base import EXPLICIT, GraphPass, Kernels, with_attr, with_body
+from tirc.passes.graph.base import EXPLICIT, GraphPass, Kernels, with_body
 
 
 @dataclass(frozen=True)

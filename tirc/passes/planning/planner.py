@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Final, NamedTuple
 
 from tirc.analysis.liveness import Lifetime, Liveness
@@ -20,12 +20,12 @@ from tirc.errors import TircError
 from tirc.ir import For, LoopKind, PrimFunc
 from tirc.ir.build import integer
 from tirc.packing import Block, Packing, pack
-from tirc.packing.problem import height_of
+from tirc.packing.problem import height_of, peak_of
+from tirc.packing.stepped import lowered, outline
 from tirc.passes.planning.plan import Placed, Plan, ScopePlan
 from tirc.passes.planning.seating import ALIGN, Arena, Chain, Unseated, can_be_seated, is_register
 from tirc.passes.planning.sizes import Known, extent, given_sizes, most, passed_sizes
 from tirc.passes.planning.slots import Slot, slots
-from tirc.passes.planning.steps import lowered, outline
 
 #: A symbolic size is planned at its bound if that is no more than this.
 _MAX_RESERVED: Final = 1 << 27
@@ -230,7 +230,7 @@ class _FunctionPlanner:
         if self._settings.native:
             pieces = [piece for piece in pieces if piece.chain]
         packing = pack_once(tuple(piece.block for piece in pieces), self._settings.capacity.get(scope))
-        time, bound = peak_of([load for piece in pieces for load in piece.loads])
+        bound, time = peak_of([load for piece in pieces for load in piece.loads])
         offsets: Sequence[int] = packing.offsets
         if packing.height > bound and any(piece.chain and len(piece.loads) > 1 for piece in pieces):
             offsets = lowered([piece.loads if piece.chain else [piece.block] for piece in pieces], offsets)
@@ -293,13 +293,6 @@ def _copied(plan: ScopePlan, copies: int) -> ScopePlan:
     height = pitch * (copies - 1) + plan.bytes
     bound = plan.lower_bound * copies
     return plan._replace(bytes=height, lower_bound=bound, floor=bound, buffers=buffers)
-
-
-def peak_of(loads: Sequence[Block]) -> tuple[int, int]:
-    """The first time at which the most is alive, and how much that is."""
-    changes = sorted([(it.start, it.size) for it in loads] + [(it.stop, -it.size) for it in loads])
-    totals = zip((time for time, _ in changes), accumulate(size for _, size in changes), strict=True)
-    return max(totals, key=lambda pair: pair[1], default=(0, 0))
 
 
 def _bands(pieces: Sequence[_Piece], offsets: Sequence[int], chosen: Iterable[int]) -> Iterator[list[int]]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import count
 from typing import Final, NamedTuple
 
@@ -32,9 +31,10 @@ from tirc.ir import (
 )
 from tirc.ir.build import int_value, integer
 from tirc.ir.print_names import identifier
-from tirc.ir.rewrite import keep, map_statements, update, with_bodies
+from tirc.ir.rewrite import map_numbered, map_statements, update, with_functions
 from tirc.ir.stmt import is_hint
-from tirc.ir.walk import declared, statements, subexprs
+from tirc.ir.walk import common_prefix, declared, statements, subexprs
+from tirc.ir.wmma import is_fragment
 from tirc.passes.base import Pass
 from tirc.passes.gpu.form import is_kernel
 
@@ -54,7 +54,7 @@ class Arena(NamedTuple):
     members: Sequence[tuple[Lifetime, int]]  # with their offsets
 
 
-def temporaries(module: Module) -> int:
+def count_temporaries(module: Module) -> int:
     return sum(isinstance(stmt, Alloc) for func in module.functions for stmt in statements(func.body))
 
 
@@ -63,11 +63,6 @@ def ready(step: Pass, module: Module) -> Module:
     for func in module.functions:
         step.require_no(func, Block, "blocks", "lower-init,lower-match-buffer,remove-blocks")
     return with_functions(module, [with_own_locals(func) for func in module.functions])
-
-
-def with_functions(module: Module, functions: Iterable[PrimFunc]) -> Module:
-    kept = keep(module.functions, functions)
-    return module if kept is module.functions else replace(module, functions=kept)
 
 
 def can_be_seated(lifetime: Lifetime) -> bool:
@@ -90,7 +85,7 @@ def has_default_attrs(alloc: Alloc) -> bool:
 
 def is_register(buffer: Buffer) -> bool:
     is_scalar = buffer.scope == "local" and all(int_value(extent) == 1 for extent in buffer.shape)
-    return is_scalar or buffer.scope.startswith("wmma.")
+    return is_scalar or is_fragment(buffer)
 
 
 def seat(func: PrimFunc, arenas: Sequence[Arena]) -> PrimFunc:
@@ -109,18 +104,13 @@ def seat(func: PrimFunc, arenas: Sequence[Arena]) -> PrimFunc:
         buffer = Buffer(name, BYTE, (size,), scope, align=align if align > ALIGN else None, span=first.span)
         before.setdefault(time, []).append(Alloc(buffer, ARENA, span=first.span))
         places.update((it.buffer, AddressOf(buffer, (integer(offset),))) for it, offset in members)
-    clock = count(1)
 
-    def rebuild(body: Body) -> Body:
-        result: list[Stmt] = []
-        for stmt in body:
-            result += before.get(next(clock), ())
-            if isinstance(stmt, Alloc) and stmt.buffer in places:
-                stmt = View(stmt.buffer, places[stmt.buffer], stmt.span)
-            result.append(with_bodies(stmt, [rebuild(inner) for inner in stmt.bodies]))
-        return keep(body, result)
+    def seated(time: int, stmt: Stmt) -> Body:
+        if isinstance(stmt, Alloc) and stmt.buffer in places:
+            stmt = View(stmt.buffer, places[stmt.buffer], stmt.span)
+        return *before.get(time, ()), stmt
 
-    return update(func, body=rebuild(func.body))
+    return update(func, body=map_numbered(func.body, seated))
 
 
 def _names(scope: str) -> Iterator[str]:
@@ -133,7 +123,7 @@ def _home(arena: Arena) -> int:
     """The statement before which an arena is declared: in the innermost body that outlasts its members."""
     members = [member for member, _ in arena.members]
     first, last = (pick(members, key=lambda it: it.declared.time).declared for pick in (min, max))
-    depth = sum(a is b for a, b in zip(first.path, last.path, strict=False))
+    depth = len(common_prefix(first.path, last.path))
     if any(member.outlives_declaration for member in members):
         depth = first.region_depth
     return first.path[depth].start if depth < len(first.path) else first.time

@@ -140,8 +140,7 @@ class Copies:
         own = [nest.axis(len(tiled.outer) + n) for n in operand.digits(tiled.plan.digits)]
         order = [n for n, var in enumerate(axes) if var in used and var not in own]
         order += [axes.index(var) for var in dict.fromkeys(own) if var is not None]
-        names = tuple(f"i{n}" for n in range(len(axes)))
-        index_map = IndexMap(names, lambda point: tuple(point[n] for n in order))
+        index_map = IndexMap.of(len(axes), lambda point: tuple(point[n] for n in order))
         if number:
             reindex_cache_read(self.sch, tiled.block, nest.read_number(operand), scope, index_map)
         else:
@@ -167,7 +166,7 @@ class Copies:
             tiles, within = ([binary(op, index, side) for index, side in pairs] for op in ("//", "%"))
             return (*indices[: rank - len(pairs)], *tiles, *within)
 
-        index_map = IndexMap(tuple(f"i{n}" for n in range(rank)), by_tiles)
+        index_map = IndexMap.of(rank, by_tiles)
         which = self._nest(tiled).read_number(operand) if number else 0
         transform_layout(self.sch, tiled.block, ("read" if number else "write", which), index_map)
 

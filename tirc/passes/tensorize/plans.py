@@ -12,7 +12,7 @@ from itertools import islice, permutations, product
 from math import prod
 from typing import Final, NamedTuple
 
-from tirc.analysis.scope import facts_inside
+from tirc.analysis.scope import facts_inside, trip_count
 from tirc.errors import note
 from tirc.ir import Block, Buffer, Expr, For, Init, Load, Var
 from tirc.ir.build import int_value
@@ -22,7 +22,6 @@ from tirc.schedule.intrinsics.library import Intrinsic
 from tirc.schedule.intrinsics.pairing import pairings
 from tirc.schedule.intrinsics.tensorize import description
 from tirc.schedule.intrinsics.tile import Digit, Mismatch, Tile, differing, read_tile
-from tirc.schedule.iteration import trip_count
 from tirc.schedule.layout.block_layout import own_loops
 from tirc.schedule.tree import Cursor
 

@@ -131,8 +131,7 @@ class _Chooser:
             nest = Nest(self.sch.block(block))
             if nest.is_plain or any(loop.kind is not LoopKind.SERIAL or loop.attrs for loop in nest.loops):
                 return False
-            names = tuple(f"i{n}" for n in range(len(nest.block.axes)))
-            transform_block_layout(self.sch, block, IndexMap(names, lambda axes: axes))
+            transform_block_layout(self.sch, block, IndexMap.of(len(nest.block.axes), lambda axes: axes))
             if not _Chooser(self.sch, self.context, self.intrinsics).tensorize(block):
                 raise Mismatch("no intrinsic fits its axes either")
             return True

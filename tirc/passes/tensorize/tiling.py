@@ -79,8 +79,7 @@ class Tiling:
             runs = (ends.get(n, (n,)) for n in kept)
             return tuple(reduce(append, run[1:], axes[order[run[0]]]) for run in runs)
 
-        names = tuple(f"i{n}" for n in range(len(order)))
-        transform_block_layout(self.sch, self.block, IndexMap(names, fused))
+        transform_block_layout(self.sch, self.block, IndexMap.of(len(order), fused))
         self.positions = [kept.index(n) for n in self.positions]
 
     def _ragged(self) -> dict[int, int]:

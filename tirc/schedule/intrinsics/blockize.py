@@ -17,6 +17,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
 from math import gcd
 
 from tirc.analysis.scope import ScopedRewriter, may_jump
@@ -24,9 +25,9 @@ from tirc.analysis.signature import refreshed
 from tirc.arith import ZERO, Linear, to_expr
 from tirc.errors import TircError, note
 from tirc.ir import Axis, Block, Body, Expr, For, Init, Stmt, Var
-from tirc.ir.build import all_of, binary, cast, chain, int_value, integer
+from tirc.ir.build import all_of, cast, chain, int_value, integer, plus, times
 from tirc.ir.rewrite import Rewriter
-from tirc.ir.walk import declared, expressions, statements, variables
+from tirc.ir.walk import common_prefix, declared, expressions, statements, variables
 from tirc.schedule.axes import with_closed_blocks
 from tirc.schedule.descent import Descent
 from tirc.schedule.grids import local_facts
@@ -80,9 +81,7 @@ def _span(blocks: Sequence[Cursor[Block]]) -> list[Cursor[Stmt]]:
     if not blocks:
         raise TircError("blockize needs a loop, or at least one block")
     paths = [block.path for block in blocks]
-    depth = 0
-    while all(len(path) > depth + 1 and path[depth].stmt is paths[0][depth].stmt for path in paths):
-        depth += 1
+    depth = len(common_prefix(*([it.stmt for it in path[:-1]] for path in paths)))
     tops = sorted({path[depth].stmt: path[depth] for path in paths}.values(), key=lambda it: it.position)
     first, listed = tops[0], {block.stmt for block in blocks}
     strays: list[Stmt] = [it.stmt for top in tops for it in _blocks_in(top) if it.stmt not in listed]
@@ -161,10 +160,10 @@ class _Divider(ScopedRewriter):
         taken: set[Var] = set()
         for axis in stmt.axes:
             is_needed = axis.kind == "reduce" and stmt.init is not None and not self.lifts
-            if is_needed or (parts_ := self._parts(axis)) is None:
+            if is_needed or (halves := self._parts(axis)) is None:
                 axes.append(axis)
             else:
-                values[axis.var] = self._divide(axis, *parts_, axes, taken)
+                values[axis.var] = self._divide(axis, *halves, axes, taken)
         return Rewriter(values).stmt(replace(stmt, axes=tuple(axes), where=where))
 
     def _parts(self, axis: Axis) -> tuple[Linear, Linear, Linear] | None:
@@ -201,15 +200,15 @@ class _Divider(ScopedRewriter):
         if tile < 1 or any(n % tile for it in (base, start) for n in (it.constant, *it.terms.values())):
             tile = 1
         outer = self._outer_axis(axis, base.shrunk(tile), start.shrunk(tile), taken)
-        terms = [] if base == ZERO and offset.terms else [_scaled(outer, tile)]
+        terms = [] if base == ZERO and offset.terms else [times(outer, tile)]
         value = self._with_units(to_expr(offset, facts, var.dtype), axis.value, inside=True)
         if offset.terms or int_value(value) is None:
             inner = Var(f"{var.name}_i", var.dtype, var.span)
             axes.append(
                 Axis(inner, axis.kind, integer(0, var.dtype), to_expr(extent, facts, var.dtype), value)
             )
-            terms.append(_scaled(inner, stride))
-        return terms[0] if len(terms) == 1 else binary("+", terms[0], terms[1])
+            terms.append(times(inner, stride))
+        return reduce(plus, terms)
 
     def _outer_axis(self, axis: Axis, form: Linear, start: Linear, taken: set[Var]) -> Var:
         """Blocks share the axes that have one value."""
@@ -239,10 +238,5 @@ class _Divider(ScopedRewriter):
         loops = {it.var: it for it in self.path if isinstance(it, For)} if inside else self.loops
         for var in variables(original) if self.keeps_units else ():
             if var in loops and (int_value(loops[var].start), int_value(loops[var].stop)) == (0, 1):
-                unit = cast(var, value.dtype)
-                value = unit if int_value(value) == 0 else binary("+", value, unit)
+                value = plus(value, cast(var, value.dtype))
         return value
-
-
-def _scaled(var: Var, factor: int) -> Expr:
-    return var if factor == 1 else binary("*", var, factor)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
 from math import prod
 
 from tirc.analysis.access import FILLS
@@ -38,7 +39,7 @@ from tirc.ir import (
     Store,
     Var,
 )
-from tirc.ir.build import all_of, binary, cast, int_value, integer
+from tirc.ir.build import all_of, binary, cast, int_value, integer, plus, times
 from tirc.ir.rewrite import Rewriter, clone
 from tirc.ir.walk import subexprs
 from tirc.ir.wmma import wmma_call
@@ -227,12 +228,5 @@ class _Mover(Rewriter):
 
 
 def _weighted(values: Sequence[Expr], weights: Sequence[int]) -> Expr:
-    terms = [
-        it if weight == 1 else binary("*", it, weight)
-        for it, weight in zip(values, weights, strict=True)
-        if weight
-    ]
-    total = terms[0] if terms else integer(0)
-    for term in terms[1:]:
-        total = binary("+", total, term)
-    return total
+    terms = [times(it, weight) for it, weight in zip(values, weights, strict=True) if weight]
+    return reduce(plus, terms) if terms else integer(0)

@@ -17,9 +17,9 @@ from tirc.arith import ONE, Facts, Linear, Test, to_expr
 from tirc.arith.linear import junction
 from tirc.arith.sets import proves
 from tirc.errors import note
-from tirc.ir import AccessPtr, Buffer, BufferUse, Expr, Load, Match, PrimFunc, Store, Var, wmma
+from tirc.ir import AccessPtr, Buffer, Expr, Load, Match, PrimFunc, Store, Var, wmma
 from tirc.ir.rewrite import Rewriter, substitute
-from tirc.ir.walk import expressions, statements, subexprs, variables
+from tirc.ir.walk import expressions, is_pointer, statements, subexprs, variables
 from tirc.schedule.intrinsics.library import Intrinsic
 from tirc.schedule.intrinsics.matching import Found, Operand
 from tirc.schedule.intrinsics.tile import Mismatch
@@ -29,8 +29,7 @@ DEFAULT_ALIGN: Final = 64
 
 
 def is_pointed_to(func: PrimFunc, param: Buffer) -> bool:
-    uses = (it for it in expressions(func.body) if isinstance(it, BufferUse) and not isinstance(it, Load))
-    return any(use.buffer is param for use in uses)
+    return any(is_pointer(it) and it.buffer is param for it in expressions(func.body))
 
 
 def is_addressed_by_element(func: PrimFunc, param: Buffer) -> bool:
@@ -128,19 +127,15 @@ class Demands:
                 theirs = f"dimension {number} of the intrinsic's {param.name} needs the stride {want}"
                 return self._miss(operand, f"{name} has the wrong strides", ours, theirs, hint)
         if not operand.is_window and not is_addressed_by_element(self.intrinsic.impl, param):
-            ours, theirs = (
-                f"the tile is not in the last dimensions of {name}",
-                "the intrinsic takes it by rows",
-            )
+            ours = f"the tile is not in the last dimensions of {name}"
+            theirs = "the intrinsic takes it by rows"
             return self._miss(operand, f"{name} has the wrong layout", ours, theirs, hint)
         return None
 
     def _alignment(self, operand: Operand) -> Mismatch | None:
         name, facts, place = operand.buffer.name, self.facts, self.places[operand.buffer]
         storage, width = place.storage, operand.buffer.dtype.bytes
-        indices = place.indices(map(facts.index, operand.origin))
-        steps = zip(indices, strides_of(place.frame), strict=True)
-        first = place.start + Linear.sum(index * facts.index(stride) for index, stride in steps) * width
+        first = place.byte_offset(place.indices(map(facts.index, operand.origin)), facts)
         hint = f"give {name} an aligned copy with reindex_cache_read or reindex_cache_write"
         for param in (self.intrinsic.implemented(operand.param), operand.param):
             have, multiple = storage.align or DEFAULT_ALIGN, offset_multiple(param)
@@ -185,9 +180,8 @@ class Demands:
                     buffer=other.buffer,
                 )
         outputs = [self.places[it.buffer].storage for it in operands if it.param in written]
-        for load in subexprs(
-            *self.found.scalars.values(), *(start for it in operands for start in it.origin)
-        ):
+        origins = [start for it in operands for start in it.origin]
+        for load in subexprs(*self.found.scalars.values(), *origins):
             if isinstance(load, Load) and self.places[load.buffer].storage in outputs:
                 yield Mismatch(
                     "the tile may change a value that the intrinsic takes once",

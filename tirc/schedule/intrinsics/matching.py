@@ -280,10 +280,8 @@ class _Matcher:
                 wanted, scalars | {it.var: cast(_counter(run), it.var.dtype) for it, run in counters}
             )
             if not (value == given or (value.exact and given.exact and _are_equal(value, given, facts))):
-                ours, theirs = (
-                    ("the block has this", given.span),
-                    ("where the intrinsic has this", wanted.span),
-                )
+                ours = "the block has this", given.span
+                theirs = "where the intrinsic has this", wanted.span
                 raise differing("they compute different things", ours, theirs)
         for param in self._desc.params:
             if isinstance(param, Var) and param not in scalars:
@@ -378,10 +376,8 @@ def _is_elementwise(tile: Tile) -> bool:
         if not is_one_to_one((column(target, it), it.extent) for it in piece.digits if it not in terms):
             return False
         for load in piece.loads:
-            if load.buffer in written and (load.buffer, _forms(load, tile.facts)) != (
-                piece.store.buffer,
-                target,
-            ):
+            is_target = load.buffer is piece.store.buffer and _forms(load, tile.facts) == target
+            if load.buffer in written and not is_target:
                 return False
     for a, b in permutations(tile.pieces, 2):
         shared = [digit for digit in a.digits if digit in b.digits]

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
+from tirc.analysis.reduction import COMBINERS
 from tirc.arith import Facts
 from tirc.arith.simplify import simplify_value
 from tirc.ir import Binary, Buffer, Cast, Const, Expr, Load, PrimFunc, Select, Var
 from tirc.ir.build import chain
 from tirc.schedule.intrinsics.tile import SPLIT_INIT, Mismatch, Piece, differing
 
-_ASSOCIATIVE: Final = frozenset({"+", "*", "&", "|", "^", "min", "max", "and", "or"})
 _MIRRORED: Final = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 _MAX_COMPARISONS: Final = 50_000
 
@@ -135,7 +135,7 @@ class _Search:
 
     def _operations(self, wanted: Binary, given: Binary, state: _State) -> Iterator[_State]:
         op = wanted.op
-        if op == given.op and op in _ASSOCIATIVE:
+        if op == given.op and op in COMBINERS:
             terms = [[*chain(it, op)] for it in (wanted, given)]
             rounds = wanted.dtype.is_float and op in ("+", "*")
             operands = [wanted.args, given.args] if rounds or len(terms[0]) != len(terms[1]) else terms

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, pairwise
 from typing import Final, NamedTuple
 
+from tirc.analysis.scope import trip_count
 from tirc.arith import ZERO, Facts, Linear
 from tirc.arith.linear import Division
 from tirc.errors import Diagnostic, Span, TircError, note
@@ -18,7 +19,6 @@ from tirc.ir import INT64, Attr, Block, Body, Buffer, Expr, For, If, Init, Let, 
 from tirc.ir.build import binary, cast, chain, integer, negate
 from tirc.ir.rewrite import Rewriter
 from tirc.ir.walk import has_effects, statements, subexprs
-from tirc.schedule.iteration import trip_count
 
 MAX_NODES: Final = 1_000
 MAX_STORES: Final = 32

@@ -27,7 +27,7 @@ from tirc.arith.sets import Instance, proves
 from tirc.arith.simplify import simplify_index
 from tirc.errors import TircError, note
 from tirc.ir import Block, Expr, For, LoopKind, Stmt, Var
-from tirc.ir.build import binary, chain, int_value
+from tirc.ir.build import binary, chain, plus
 from tirc.ir.rewrite import Rewriter, substitute
 from tirc.ir.walk import variables
 from tirc.schedule.descent import Descent
@@ -66,10 +66,7 @@ def relaid(
     block, outside = descent.block.stmt, descent.top.facts
     _require_plain(descent)
     counters = [axis.var.fresh() for axis in block.axes]
-    old = {
-        axis.var: counter if int_value(axis.start) == 0 else binary("+", counter, axis.start)
-        for axis, counter in zip(block.axes, counters, strict=True)
-    }
+    old = {axis.var: plus(counter, axis.start) for axis, counter in zip(block.axes, counters, strict=True)}
     extents = [binary("-", axis.stop, axis.start) for axis in block.axes]
     layout = Layout(counters, extents, [substitute(image, old) for image in images], outside)
     layout.require_injective("instances of the block")
@@ -144,8 +141,8 @@ def _with_loops(
         if loop.var not in found:
             notes = [note(f"its axes do not tell the iterations of loop {loop.var.name} apart", loop.span)]
             raise TircError(f"the loops of block {block.name} cannot be replaced", notes=notes)
-        low, high = ("<=", "<") if loop.step > 0 else (">=", ">")
-        conditions += binary(low, loop.start, loop.var), binary(high, loop.var, loop.stop)  # type: ignore[arg-type]
+        conditions.append(binary("<=" if loop.step > 0 else ">=", loop.start, loop.var))
+        conditions.append(binary("<" if loop.step > 0 else ">", loop.var, loop.stop))
         conditions.append(binary("==", binary("%", binary("-", loop.var, loop.start), abs(loop.step)), 0))
     conditions += [*descent.guards, *(binary("==", axis.value, axis.var) for axis in block.axes)]
     values = values | {loop.var: to_expr(found[loop.var], facts, loop.var.dtype) for loop in descent.loops}

@@ -41,7 +41,6 @@ from tirc.schedule.grids import Grid, allocate
 from tirc.schedule.iteration import nest
 from tirc.schedule.layout.block_layout import own_loops
 from tirc.schedule.state import BlockRef, Schedule, step
-from tirc.schedule.tree import Cursor
 
 
 @step
@@ -56,9 +55,8 @@ def pad_einsum(sch: Schedule, block: BlockRef | str, padding: Sequence[int]) -> 
     facts = descent.top.facts
     extents = {}
     for axis, multiple in zip(old.axes, padding, strict=True):
-        if (
-            rounded := facts.divide(facts.index(axis.stop) + multiple - 1, multiple) * multiple
-        ) != facts.index(axis.stop):
+        stop = facts.index(axis.stop)
+        if (rounded := facts.divide(stop + multiple - 1, multiple) * multiple) != stop:
             extents[axis.var] = to_expr(rounded, facts, axis.stop.dtype)
     if not extents:
         return
@@ -78,7 +76,7 @@ def pad_einsum(sch: Schedule, block: BlockRef | str, padding: Sequence[int]) -> 
     depth = len(descent.top.path) - 1
     sch.func = descent.top.replaced([*before, nest(loops, (einsum.padded(),)), *after])
     top = sch.block(BlockRef.of(old)).path[depth]
-    first = Cursor(sch.func, top.siblings[descent.top.position], top.parent, top.branch, descent.top.position)
+    first = top.sibling(descent.top.position)
     sch.func = allocate(first, list(dict.fromkeys(copy.buffer for copy in einsum.copies.values())))
 
 

@@ -14,7 +14,6 @@ from tirc.analysis.access import Accesses
 from tirc.errors import TircError
 from tirc.ir import (
     VOID,
-    Alloc,
     Block,
     Buffer,
     Call,
@@ -37,7 +36,7 @@ from tirc.schedule.index_map import IndexMap
 from tirc.schedule.inverse import Layout
 from tirc.schedule.layout.block_layout import own_loops, relaid
 from tirc.schedule.state import BlockRef, Schedule
-from tirc.schedule.tree import Cursor, cursors
+from tirc.schedule.tree import Cursor, cursors, declaration_of
 
 PadValue: TypeAlias = int | float | Expr | IndexMap
 
@@ -137,7 +136,5 @@ def _swept(block: Block, buffer: Buffer) -> tuple[Expr, ...] | None:
 
 def _home(sch: Schedule, buffer: Buffer) -> list[Cursor[Stmt]]:
     """The statements of the body that declares `buffer`, or for a parameter those of the root."""
-    everything = list(cursors(sch.func))
-    allocations = (it for it in everything if isinstance(it.stmt, Alloc) and it.stmt.buffer is buffer)
-    body = next((it.siblings for it in allocations), sch.func.body)
-    return [it for it in everything if it.siblings is body]
+    first = declaration_of(sch.func, buffer) or next(cursors(sch.func))
+    return [first.sibling(position) for position in range(len(first.siblings))]

@@ -85,11 +85,11 @@ def _restrict(sch: Schedule, ref: BlockRef, inside: Expr, depth: int) -> None:
             own = next((it for it in cursor.path[depth:] if _is_own_loop(it.stmt, axis, block)), None)
             if own is not None:
                 sch.func = own.replaced([replace(own.stmt, stop=extent)])  # type: ignore[type-var]
-                cursor, values[axis.var] = sch.block(ref), _plus(value, low)
+                cursor, values[axis.var] = sch.block(ref), _shifted(value, low)
             axis = axis._replace(
-                start=integer(0, dtype), stop=extent, value=value if own else _plus(value, -low)
+                start=integer(0, dtype), stop=extent, value=value if own else _shifted(value, -low)
             )
-            shifts[axis.var] = _plus(axis.var, low)
+            shifts[axis.var] = _shifted(axis.var, low)
         axes.append(axis)
     guards = [
         *(() if block.where is None else (block.where,)),
@@ -127,5 +127,5 @@ def _is_own_loop(loop: Stmt, axis: Axis, block: Block) -> bool:
     return is_whole and inner is block and sum(it is loop.var for it in expressions(loop.body)) == 1
 
 
-def _plus(expr: Expr, constant: int) -> Expr:
+def _shifted(expr: Expr, constant: int) -> Expr:
     return binary("+" if constant > 0 else "-", expr, abs(constant)) if constant else expr

@@ -43,7 +43,7 @@ from tirc.schedule.index_map import IndexMap
 from tirc.schedule.inverse import Layout
 from tirc.schedule.layout.fill import Padding, PadValue
 from tirc.schedule.state import BlockRef, Schedule, step
-from tirc.schedule.tree import cursors
+from tirc.schedule.tree import declaration_of
 
 
 @step
@@ -60,9 +60,7 @@ def transform_layout(
     _, old = find_buffer(sch.block(block), buffer)
     accesses = sch.accesses()
     _require_unpinned(sch, accesses, old)
-    declaration = next(
-        (it for it in cursors(sch.func) if isinstance(it.stmt, Alloc) and it.stmt.buffer is old), None
-    )
+    declaration = declaration_of(sch.func, old)
     facts = entry_facts(sch.func) if declaration is None else local_facts(declaration)
     if not all(extent.exact for extent in old.shape):
         raise _pinned(old, "its shape depends on what memory holds", old.span)

@@ -7,7 +7,7 @@ from itertools import pairwise
 from math import prod
 from typing import Final
 
-from tirc.analysis.scope import may_jump
+from tirc.analysis.scope import may_jump, trip_count
 from tirc.arith import ONE, ZERO, Facts, Linear, Test, to_expr
 from tirc.errors import TircError, note
 from tirc.ir import INT32, INT64, REDUCE, Attrs, DType, For, LoopKind, Stmt, Var
@@ -22,7 +22,6 @@ from tirc.schedule.iteration import (
     refuse,
     require_counted,
     require_plain_bounds,
-    trip_count,
     within,
 )
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step

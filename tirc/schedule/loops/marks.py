@@ -8,12 +8,12 @@ from dataclasses import replace
 from tirc.analysis.access import is_thread
 from tirc.analysis.claims import judge
 from tirc.errors import TircError, note
-from tirc.ir import REDUCE, Attrs, AttrValue, Block, Expr, For, LoopKind
+from tirc.ir import REDUCE, AttrValue, Block, Expr, For, LoopKind
+from tirc.ir.rewrite import with_attr
 from tirc.schedule.iteration import require_no_barrier
 from tirc.schedule.lookup import is_root, written_root
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 from tirc.schedule.tree import Cursor
-from tirc.syntax.attributes import sorted_attrs
 
 
 @step
@@ -60,9 +60,7 @@ def annotate(sch: Schedule, block_or_loop: BlockRef | LoopRef, ann_key: str, ann
     if ann_key == REDUCE:
         hint = "declare a reduce axis in the program"
         raise TircError(f"a schedule cannot add {REDUCE}, which would license other results", hint=hint)
-    attrs = dict(_target(sch, block_or_loop).attrs)
-    attrs[ann_key] = _as_attribute(ann_val)
-    _set_attrs(sch, block_or_loop, sorted_attrs(attrs))
+    _set_attr(sch, block_or_loop, ann_key, _as_attribute(ann_val))
 
 
 @step
@@ -73,8 +71,7 @@ def unannotate(sch: Schedule, block_or_loop: BlockRef | LoopRef, ann_key: str) -
         name = f"block {target.name}" if isinstance(target, Block) else f"loop {target.var.name}"
         notes = [note(f"it has {', '.join(attrs) or 'none'}", target.span)]
         raise TircError(f"{name} has no annotation {ann_key}", notes=notes)
-    del attrs[ann_key]
-    _set_attrs(sch, block_or_loop, sorted_attrs(attrs))
+    _set_attr(sch, block_or_loop, ann_key, None)
 
 
 def _as_attribute(value: object) -> AttrValue:
@@ -100,10 +97,11 @@ def _target(sch: Schedule, ref: BlockRef | LoopRef) -> For | Block:
     return sch.root or Block("root", (), (), reads=(), writes=(), span=sch.func.span)
 
 
-def _set_attrs(sch: Schedule, ref: BlockRef | LoopRef, attrs: Attrs) -> None:
-    new = replace(_target(sch, ref), attrs=attrs)
+def _set_attr(sch: Schedule, ref: BlockRef | LoopRef, key: str, value: AttrValue) -> None:
+    old = _target(sch, ref)
+    new = replace(old, attrs=with_attr(old.attrs, key, value))
     if cursor := _cursor(sch, ref):
         sch.func = cursor.replaced((new,))
     else:
         assert isinstance(new, Block)
-        sch.root = new if attrs else None
+        sch.root = new if new.attrs else None

@@ -24,7 +24,7 @@ from tirc.errors import Diagnostic, TircError, note
 from tirc.ir import Assert, Body, For, Stmt, Var
 from tirc.ir.build import cast, integer
 from tirc.ir.rewrite import Rewriter
-from tirc.ir.walk import buffers_used, declared, expressions, statements, variables
+from tirc.ir.walk import common_prefix, declared, names_in, statements
 from tirc.schedule.iteration import (
     nest,
     perfect_nest,
@@ -47,12 +47,12 @@ def merge(sch: Schedule, *loops: LoopRef) -> LoopRef:
     tops = _outermost(listed)
     nests = [perfect_nest(_VERB, top, cursor) for top, cursor in zip(tops, listed, strict=True)]
     merged = _merged_loops([olds for olds, _ in nests], tops[0])
-    bodies = [
-        Rewriter({old.var: cast(new.var, old.var.dtype) for old, new in zip(olds, merged, strict=True)}).body(
-            body
-        )
-        for olds, body in nests
-    ]
+    renames = {
+        old.var: cast(new.var, old.var.dtype)
+        for olds, _ in nests
+        for old, new in zip(olds, merged, strict=True)
+    }
+    bodies = [Rewriter(renames).body(body) for _, body in nests]
     target, siblings = tops[-1], tops[-1].siblings
     positions = {top.position for top in tops}
     for top in tops:
@@ -72,7 +72,7 @@ def merge(sch: Schedule, *loops: LoopRef) -> LoopRef:
 def _outermost(listed: Sequence[Cursor[For]]) -> list[Cursor[For]]:
     """For each loop, the one around it that stands in the body common to all."""
     paths = [cursor.path for cursor in listed]
-    depth = sum(1 for level in zip(*paths, strict=False) if len(set(level)) == 1)
+    depth = len(common_prefix(*paths))
     tops: list[Cursor[For]] = []
     for cursor, path in zip(listed, paths, strict=True):
         top = only(For, path[depth : depth + 1])
@@ -129,7 +129,7 @@ def _require_free_passage(sch: Schedule, top: Cursor[For], passed: Sequence[Stmt
     if not passed:
         return
     loop = top.stmt
-    used = {*buffers_used((loop,)), *variables(*expressions((loop,)))}
+    used = names_in((loop,)).keys()
     for stmt in passed:
         asserts = isinstance(stmt, Assert) and not forwards
         if asserts or may_jump((stmt,)) or first_barrier((stmt,)) or not used.isdisjoint(declared(stmt)):
@@ -161,9 +161,8 @@ def _require_order_kept(accesses: Accesses, merged: Sequence[For], written: Sequ
 
 def _in_words(a: Access, b: Access) -> tuple[Diagnostic, ...]:
     earlier, later = ("writes" if it.writes else "reads" for it in (a, b))
-    return note(f"this {earlier} {a.buffer.name}", a.node.span), note(
-        f"and then this {later} it", b.node.span
-    )
+    first = note(f"this {earlier} {a.buffer.name}", a.node.span)
+    return first, note(f"and then this {later} it", b.node.span)
 
 
 def _inside(accesses: Accesses, body: Sequence[Stmt]) -> list[Access]:

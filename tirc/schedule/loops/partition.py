@@ -10,11 +10,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Final
 
+from tirc.analysis.scope import trip_count
 from tirc.analysis.signature import refreshed
 from tirc.arith import ZERO, Facts, Linear, to_expr
 from tirc.ir import Block, Expr, For, Stmt, Var
 from tirc.ir.rewrite import clone, map_statements
-from tirc.schedule.iteration import check_factors, refuse, require_counted, require_plain_bounds, trip_count
+from tirc.schedule.iteration import check_factors, refuse, require_counted, require_plain_bounds
 from tirc.schedule.lookup import outermost_blocks
 from tirc.schedule.state import LoopRef, Schedule, step
 

@@ -18,19 +18,13 @@ from tirc.analysis.dependence import Dependence, find_dependence, shared_between
 from tirc.analysis.pairs import agreement, align, precedes
 from tirc.analysis.privacy import carried_value, has_rounds, plainly_covered
 from tirc.analysis.reduction import Licence, common_licence, update_at
+from tirc.analysis.scope import trip_count
 from tirc.arith.linear import Atom
 from tirc.arith.sets import Instance
 from tirc.errors import TircError
 from tirc.ir import Buffer, For, PrimFunc, Var, While
 from tirc.ir.walk import variables
-from tirc.schedule.iteration import (
-    nest,
-    perfect_nest,
-    refuse,
-    require_no_barrier,
-    require_plain_bounds,
-    trip_count,
-)
+from tirc.schedule.iteration import nest, perfect_nest, refuse, require_no_barrier, require_plain_bounds
 from tirc.schedule.order import is_at_start
 from tirc.schedule.state import LoopRef, Schedule, step
 from tirc.schedule.tree import Cursor

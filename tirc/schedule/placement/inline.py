@@ -17,8 +17,8 @@ from tirc.analysis.access import Access, first_barrier
 from tirc.analysis.dependence import clashes, find_dependence, runs_first
 from tirc.analysis.image import covers
 from tirc.analysis.pairs import Touch
-from tirc.arith import Test, to_condition, to_expr
-from tirc.arith.linear import junction
+from tirc.arith import to_condition, to_expr
+from tirc.arith.linear import in_box
 from tirc.errors import Diagnostic, TircError, note
 from tirc.ir import (
     Alloc,
@@ -39,7 +39,7 @@ from tirc.ir import (
 )
 from tirc.ir.build import TRUE, all_of, binary, chain
 from tirc.ir.rewrite import Rewriter, map_statements, substitute
-from tirc.ir.walk import size, subexprs, variables
+from tirc.ir.walk import names_in, size, subexprs, variables
 from tirc.schedule.order import false_claim, overlap
 from tirc.schedule.placement.elements import Inverse
 from tirc.schedule.placement.instances import Instances, acts, inside, stranded
@@ -49,7 +49,6 @@ from tirc.schedule.placement.motion import (
     accesses_near,
     explain,
     is_plain_temporary,
-    names_in,
     without,
 )
 from tirc.schedule.placement.splicing import Instantiation, Splicer
@@ -347,10 +346,8 @@ def _is_element(read: Access) -> bool:
 
 def _in_bounds(read: Access) -> Access:
     """`read`, known to stay inside its buffer, since the program fails if it does not."""
-    facts = read.facts
-    ends = zip(read.indices, map(facts.index, read.place.frame.shape), strict=True)
-    tests = [Test(form) for index, extent in ends for form in (index, extent - index - 1)]
-    return read._replace(facts=facts.given(junction("and", tests)))
+    shape = map(read.facts.index, read.place.frame.shape)
+    return read._replace(facts=read.facts.given(in_box(read.indices, shape)))
 
 
 def _last_producer(sch: Schedule, cursor: Cursor[Block]) -> tuple[Access, Block]:

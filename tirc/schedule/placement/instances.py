@@ -7,7 +7,7 @@ any order, and under any loops, as long as each runs whole and in its own order.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -52,7 +52,7 @@ def acts(expr: Expr) -> bool:
 
 
 def stranded(
-    used: set[Var | Buffer], cursor: Cursor[Block], depth: int, passed: Body = ()
+    used: Container[Var | Buffer], cursor: Cursor[Block], depth: int, passed: Body = ()
 ) -> list[Diagnostic]:
     """Notes on the `used` names that are declared between `depth` and `cursor`, or in `passed`."""
     way = cursor.path[depth:]

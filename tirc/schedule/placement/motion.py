@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from tirc.analysis.access import Access, Accesses, is_barrier
+from tirc.analysis.access import Access, Accesses, first_barrier
 from tirc.analysis.dependence import (
     Dependence,
     clashes,
@@ -29,13 +29,12 @@ from tirc.ir import (
     Let,
     PrimFunc,
     Stmt,
-    Var,
     View,
     While,
 )
 from tirc.ir.build import integer
 from tirc.ir.rewrite import map_statements, with_bodies
-from tirc.ir.walk import buffers_used, expressions, statements
+from tirc.ir.walk import expressions, names_in, statements
 from tirc.schedule.order import false_claim, overlap
 from tirc.schedule.placement.instances import Instances, acts, inside, stranded, trial
 from tirc.schedule.state import BlockRef, LoopRef, Schedule
@@ -64,17 +63,13 @@ def accesses_near(sch: Schedule, *near: Cursor[Stmt]) -> Accesses:
         return sch.accesses()
     wanted = near[0].path[0].stmt.summary.used
     positions = (at for at, stmt in enumerate(body) if not wanted.isdisjoint(stmt.summary.used))
-    return sch.accesses(*near, *(Cursor(sch.func, body[at], None, 0, at) for at in positions))
+    return sch.accesses(*near, *map(near[0].path[0].sibling, positions))
 
 
 def is_plain_temporary(accesses: Accesses, buffer: Buffer) -> bool:
     """Whether `buffer` is an allocation that is only loaded and stored, under its own name."""
     site = accesses.declarations.get(buffer)
     return site is not None and isinstance(site.stmt, Alloc) and buffer not in accesses.mentions
-
-
-def names_in(body: Body) -> set[Var | Buffer]:
-    return {*buffers_used(body), *(it for it in expressions(body) if isinstance(it, Var))}
 
 
 def without(block: Block, body: Body) -> Body:
@@ -121,9 +116,10 @@ class Move:
         self.stretch = first.siblings[first.position : last.position + 1]
         self.last = last
         for stmt in statements(self.stretch):
-            if isinstance(stmt, Jump) or is_barrier(stmt):
-                what = "a barrier" if is_barrier(stmt) else f"a {getattr(stmt, 'kind', '')}"
-                raise self.refusal(f"it would cross {what}", [note("it is here", stmt.span)])
+            if isinstance(stmt, Jump):
+                raise self.refusal(f"it would cross a {stmt.kind}", [note("it is here", stmt.span)])
+        if barrier := first_barrier(self.stretch):
+            raise self.refusal("it would cross a barrier", [note("it is here", barrier.span)])
         self.old = Instances(self.cursor, self.source)
 
     def _parting(self, block: Cursor[Block], anchor: Cursor[Stmt]) -> int:

@@ -39,12 +39,12 @@ from tirc.ir import (
 )
 from tirc.ir.build import TRUE, all_of, binary, int_value, integer
 from tirc.ir.rewrite import substitute
-from tirc.ir.walk import statements
+from tirc.ir.walk import common_prefix, names_in, statements
 from tirc.schedule.buffers import Indices, Relocator, buffer_of
 from tirc.schedule.inverse import put
 from tirc.schedule.order import false_claim, runs_once
 from tirc.schedule.placement.instances import Instances, inside, stranded, trial
-from tirc.schedule.placement.motion import accesses_near, is_plain_temporary, names_in, opened
+from tirc.schedule.placement.motion import accesses_near, is_plain_temporary, opened
 from tirc.schedule.placement.splicing import Splicer
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 from tirc.schedule.tree import Cursor, only
@@ -87,8 +87,7 @@ def _refusal(
 
 def _shared_depth(group: Sequence[Access]) -> int:
     """How many statements are around all of `group`."""
-    paths = list(zip(*(access.site.path for access in group), strict=False))
-    return next((depth for depth, stmts in enumerate(paths) if len(set(stmts)) > 1), len(paths))
+    return len(common_prefix(*(access.site.path for access in group)))
 
 
 def _advance(form: Linear, loop: Cursor[For], facts: Facts) -> Linear | None:
@@ -121,8 +120,8 @@ class _Tiles:
             raise _refusal(buffer, "it is not a temporary that is only loaded and stored")
         self.group = accesses.of.get(buffer, [])
         for access in accesses.all:
-            is_own = inside(block, access)
-            outlives = block not in getattr(accesses.declarations.get(access.storage), "path", ())
+            is_own, declaration = inside(block, access), accesses.declarations.get(access.storage)
+            outlives = declaration is None or block not in declaration.path
             if access.writes and outlives and is_own != (access.storage is buffer):
                 why = (
                     f"block {block.name} writes something else too"
@@ -146,7 +145,7 @@ class _Tiles:
                     note("this may read an element that the same iteration has not computed", read.node.span)
                 ]
                 raise _refusal(buffer, "its tiles depend on each other already", notes)
-            if any(index.dtype.lanes > 1 for index in _indices(read)):
+            if any(index.dtype.lanes > 1 for index in read.subscripts):
                 raise _refusal(buffer, "it is accessed in vectors", [note("it is read here", read.node.span)])
 
     def overlapping(self, loop: Cursor[For]) -> int | None:
@@ -196,10 +195,6 @@ class _Tiles:
         return to_condition(junction("or", [first, opposite(again)]), facts)
 
 
-def _indices(access: Access) -> tuple[Expr, ...]:
-    return access.node.indices if isinstance(access.node, Load | Store) else ()
-
-
 def _is_filled(read: Access, writes: Sequence[Access], top: Cursor[Stmt]) -> bool:
     """Whether `top` holds the `writes`, and has stored all that `read`, which follows it, takes."""
     follows = not set(top.siblings[top.position + 1 :]).isdisjoint(read.site.way)
@@ -238,7 +233,7 @@ def _ring_dimension(accesses: Accesses, storage: Buffer) -> int | None:
     if not is_plain_temporary(accesses, storage):
         return None
     for dimension, extent in enumerate(storage.shape):
-        indices = (_indices(access)[dimension] for access in accesses.of[storage])
+        indices = (access.subscripts[dimension] for access in accesses.of[storage])
         if int_value(extent) and all(
             isinstance(it, Binary) and it.op == "%" and int_value(it.b) == int_value(extent) for it in indices
         ):
@@ -286,13 +281,12 @@ class _Steadiness:
     def _require_whole_slices(self, cursor: Cursor[Block], depth: int, loop: Cursor[For]) -> None:
         block, fixed = cursor.stmt, loop.facts.scope
         ever, tile = Instances(cursor, loop), Instances(cursor, cursor.path[depth])
-        names = names_in(block.body) - {
-            it for it in self._accesses.places if is_plain_temporary(self._accesses, it)
-        }
-        notes = stranded(names, cursor, loop.depth)
-        notes += (
-            [ever.unrepeatable] if ever.unrepeatable else [] if all(ever.free) else tile.disorder(ever.free)
-        )
+        temporaries = {it for it in self._accesses.places if is_plain_temporary(self._accesses, it)}
+        notes = stranded(names_in(block.body).keys() - temporaries, cursor, loop.depth)
+        if ever.unrepeatable:
+            notes.append(ever.unrepeatable)
+        elif not all(ever.free):
+            notes += tile.disorder(ever.free)
         if notes:
             raise self._unsteady(block, notes)
         carrying = {
@@ -302,9 +296,8 @@ class _Steadiness:
         }
         mentions = [{var for form in forms_in(part) for var in form.vars} for part in conjuncts(tile.guard)]
         moving = tile.outer.scope - fixed
-        if any(not moving.isdisjoint(comb.base.vars | comb.last.vars) for comb in carrying.values()) or any(
-            names & carrying.keys() and names & moving for names in mentions
-        ):
+        shifts = any(not moving.isdisjoint(comb.base.vars | comb.last.vars) for comb in carrying.values())
+        if shifts or any(names & carrying.keys() and names & moving for names in mentions):
             raise self._unsteady(
                 block, [note("one tile does not finish the elements that it starts", block.span)]
             )

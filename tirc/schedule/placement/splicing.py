@@ -23,8 +23,7 @@ from tirc.ir.walk import statements, variables
 
 def _may_wrap(expr: Expr, facts: Facts) -> bool:
     """Whether the exact `expr` may be one thing as an index and another as a value."""
-    facts = facts.in_lanes(expr.dtype.lanes)
-    return expr.dtype.is_int and not (facts.never_wraps_inside(expr) and facts.fits(facts.index(expr), expr))
+    return expr.dtype.is_int and not facts.in_lanes(expr.dtype.lanes).never_wraps(expr)
 
 
 def _compares(expr: Expr) -> bool:
@@ -73,7 +72,7 @@ class Splicer(ScopedRewriter):
 
     def is_stale(self, block: Block) -> bool:
         """Whether the regions of `block` need to be inferred again, though its body is the same."""
-        return any(it.buffer in self._concerned for it in (*(block.reads or ()), *(block.writes or ())))
+        return any(it.buffer in self._concerned for it in block.regions)
 
     def stmt(self, stmt: Stmt) -> Iterable[Stmt]:
         if stmt.bodies and not self.values and not self.path and not self._is_concerned(stmt):

@@ -245,9 +245,6 @@ def _evaluate(expr: Expr, pairs: Sequence[Mapping[Expr, int]]) -> int | None:
             return None if (inner := _evaluate(value, pairs)) is None else not inner
         case Binary(op, a, b) if op in ("and", "or") or any(a in pair and b in pair for pair in pairs):
             left, right = _evaluate(a, pairs), _evaluate(b, pairs)
-            return (
-                None
-                if left is None or right is None or op not in _OPERATIONS
-                else _OPERATIONS[op](left, right)
-            )
+            if left is not None and right is not None and op in _OPERATIONS:
+                return _OPERATIONS[op](left, right)
     return None

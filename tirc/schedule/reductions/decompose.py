@@ -15,13 +15,14 @@ from dataclasses import replace
 
 from tirc.analysis.access import Access, Accesses
 from tirc.analysis.dependence import Dependence, by_storage, carried_by
+from tirc.analysis.scope import runs
 from tirc.analysis.signature import refreshed, signature
 from tirc.arith import Facts, to_expr
 from tirc.errors import TircError, note
 from tirc.ir import Alloc, Attrs, Block, Expr, For, Init, Stmt, Var
 from tirc.ir.build import binary, cast
 from tirc.ir.walk import statements, variables
-from tirc.schedule.descent import Descent, copy_of, needed, runs
+from tirc.schedule.descent import Descent, copy_of, needed
 from tirc.schedule.inverse import solve
 from tirc.schedule.order import is_at_start, overtaken
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step

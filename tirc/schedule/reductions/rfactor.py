@@ -20,7 +20,7 @@ from dataclasses import replace
 
 from tirc.analysis.access import Access, Accesses
 from tirc.analysis.dependence import by_storage, carried_by
-from tirc.analysis.scope import init_condition
+from tirc.analysis.scope import init_condition, runs, trip_count
 from tirc.analysis.signature import refreshed
 from tirc.arith import ZERO, to_expr
 from tirc.arith.sets import proves
@@ -43,13 +43,12 @@ from tirc.ir import (
     Stmt,
     Var,
 )
-from tirc.ir.build import binary, cast, chain, int_value, integer
+from tirc.ir.build import binary, cast, chain, int_value, integer, plus, times
 from tirc.ir.rewrite import Rewriter, clone, substitute
 from tirc.ir.walk import variables
 from tirc.schedule.buffers import Relocator
-from tirc.schedule.descent import Descent, copy_of, runs
+from tirc.schedule.descent import Descent, copy_of
 from tirc.schedule.grids import allocate, guard
-from tirc.schedule.iteration import trip_count
 from tirc.schedule.reductions.combiner import Selection, Updates, assign, combiner_of
 from tirc.schedule.reductions.decompose import first_iteration, init_body
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
@@ -245,9 +244,8 @@ class _Factoring:
         # The merge keeps the loops' variables, so that what named those loops now names its own.
         sch.func = descent.block.replaced([factored])
         top = sch.block(BlockRef.of(factored)).path[descent.top.depth]
-        renamed = _Renamer([loop.var for loop in descent.loops if loop.var not in self.others]).parts(
-            top.stmt
-        )
+        merged = [loop.var for loop in descent.loops if loop.var not in self.others]
+        renamed = _Renamer(merged).parts(top.stmt)
         sch.func = top.replaced([*filling, renamed, merging])
         new = [*(it.buffer for it in partials), *(it.buffer for it in targets[len(combiner.targets) :])]
         first = sch.block(BlockRef.of(filler if filling else factored)).path[descent.top.depth]
@@ -312,7 +310,7 @@ class _Factoring:
             body = (Init(starts, block.span), *body) if self.others else (*starts, *body)
         places = {old.buffer: (new.buffer, new.indices) for old, new in zip(targets, partials, strict=True)}
         body = Relocator(lambda buffer, indices: places.get(buffer, (buffer, indices))).body(body)
-        values = {var: _iteration(loops[var], axis.var) for var, axis in axes.items()}
+        values = {var: plus(loops[var].start, times(axis.var, loops[var].step)) for var, axis in axes.items()}
         body = Rewriter(self._dissolved(kept, values)).body(body)
         new = replace(
             template, name=f"{block.name}_rf", axes=(group, *kept, *(axes[it] for it in order)), body=body
@@ -328,11 +326,6 @@ class _Factoring:
         firsts = [simplify_value(substitute(condition, self.starts), self.facts) for condition in conditions]
         body = clone(init_body(self.block), self._dissolved(kept, self.starts))
         return body if (when := guard(firsts, self.facts)) is None else (If(when, body, (), self.block.span),)
-
-
-def _iteration(loop: For, number: Expr) -> Expr:
-    scaled = number if loop.step == 1 else binary("*", number, loop.step)
-    return scaled if int_value(loop.start) == 0 else binary("+", loop.start, scaled)
 
 
 def _element(load: Load) -> Region:

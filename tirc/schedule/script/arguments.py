@@ -48,15 +48,12 @@ def _parameters(function: Callable[..., object]) -> dict[str, Parameter]:
 
 
 def _usage(function: Callable[..., object]) -> str:
-    words = (
-        f"*{name}"
-        if it.kind is it.VAR_POSITIONAL
-        else name
-        if it.default is it.empty
-        else f"{name}={it.default!r}"
-        for name, it in _parameters(function).items()
-    )
-    return f"write sch.{function.__name__}({', '.join(words)})"
+    def word(it: Parameter) -> str:
+        if it.kind is it.VAR_POSITIONAL:
+            return f"*{it.name}"
+        return it.name if it.default is it.empty else f"{it.name}={it.default!r}"
+
+    return f"write sch.{function.__name__}({', '.join(map(word, _parameters(function).values()))})"
 
 
 def call_step(function: Callable[..., Any], sch: Schedule, arguments: Sequence[Argument]) -> Value:

@@ -14,9 +14,9 @@ from tirc.errors import TircError, note
 from tirc.ir import Block, Buffer, For, Stmt, Store
 from tirc.ir.walk import buffers_used, declared, statements
 from tirc.schedule.buffers import buffer_of
+from tirc.schedule.staging.addresses import address_of, encloses
 from tirc.schedule.staging.copies import Channel
 from tirc.schedule.staging.levels import Obstacle, Plan, Staging
-from tirc.schedule.staging.uses import address_of, encloses
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 from tirc.schedule.tree import Cursor, cursors
 
@@ -128,7 +128,7 @@ def stage_write(sch: Schedule, request: Request) -> Staged:
     _, source, storage_scope, consumers, _ = request
     user, loop, scope = request.locate(sch)
     named = _outermost([user, *(_consumer(sch, it, source, scope) for it in consumers)])
-    is_within = loop is None or all(encloses(address_of(loop), address_of(it)) for it in named)
+    lasting = loop is None or not all(encloses(address_of(loop), address_of(it)) for it in named)
 
     def attempts() -> Iterator[Attempt]:
         for users in [named, *([_users(user, source, loop)] if loop is not None and not consumers else [])]:
@@ -137,10 +137,7 @@ def stage_write(sch: Schedule, request: Request) -> Staged:
             names = f"{channel.name}_in", channel.name
             holder = next(it for it in users if encloses(address_of(it), address_of(user)))
             for level in _levels(staging, holder, loop):
-                yield (
-                    staging,
-                    partial(staging.plan_write, level, names, lasting=loop is None or not is_within),
-                )
+                yield staging, partial(staging.plan_write, level, names, lasting=lasting)
 
     return carry_out(sch, attempts(), tight=loop is not None)
 

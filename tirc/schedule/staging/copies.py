@@ -53,9 +53,8 @@ class Channel:
     @staticmethod
     def into(scope: str, source: Buffer, users: Sequence[Stmt]) -> Channel:
         """A cache with the shape of `source`, and with its strides if one of `users` may rely on them."""
-        exposed = any(
-            isinstance(it, Match) and it.source.buffer is source for it in statements(users)
-        ) or any(is_pointer(it) and it.buffer is source for it in expressions(users))
+        has_window = any(isinstance(it, Match) and it.source.buffer is source for it in statements(users))
+        exposed = has_window or any(is_pointer(it) and it.buffer is source for it in expressions(users))
         cache = replace(source, name=scoped_name(source, scope), scope=scope, offset=None, offset_factor=0)
         return Channel(source, cache if exposed else replace(cache, strides=()), f"{source.name}_{scope}")
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from tirc.analysis.access import WORLD, first_barrier, is_thread
+from tirc.analysis.access import WORLD, first_barrier, is_shared, is_thread
 from tirc.analysis.dependence import Dependence
 from tirc.analysis.layout import through_window
 from tirc.analysis.scope import may_jump
@@ -19,20 +19,11 @@ from tirc.ir import Alloc, Assert, Block, For, Init, Let, Match, PrimFunc, Stmt,
 from tirc.ir.build import int_value
 from tirc.schedule.axes import with_closed_blocks
 from tirc.schedule.order import broken_claim
+from tirc.schedule.staging.addresses import Address, address_of, edited, encloses, inserted, position_beside
 from tirc.schedule.staging.copies import Channel, Copy
 from tirc.schedule.staging.coverage import follows
-from tirc.schedule.staging.uses import (
-    Address,
-    Use,
-    Uses,
-    address_of,
-    edited,
-    encloses,
-    explain,
-    meeting,
-    position_beside,
-)
-from tirc.schedule.tree import Cursor, cursors, only
+from tirc.schedule.staging.uses import Use, Uses, explain, meeting
+from tirc.schedule.tree import Cursor, cursors, declaration_of, only
 
 _DECLARATIONS = (Alloc, View, Match, Let)
 
@@ -67,14 +58,7 @@ class Staging:
         active = {use.user for use in self.uses.all}
         #: The users that would touch the cache, in program order.
         self.active = [address for address in self.users if address in active]
-        self.declaration = next(
-            (
-                it
-                for it in cursors(self.func)
-                if isinstance(it.stmt, Alloc | View | Match) and it.stmt.buffer is channel.source
-            ),
-            None,
-        )
+        self.declaration = declaration_of(self.func, channel.source)
         self._depth = len(scope.path) if scope else 0
         self._is_local = self.declaration is not None and len(self.declaration.path) > self._depth
         if self._is_local and self.declaration:
@@ -229,20 +213,16 @@ class Staging:
         # Until the write-back nobody else may need a new value. Until the last use nobody else may make one.
         foreign = self._within(level, first, max(done, last + 1), [use for use in others if use.writes])
         early = self._within(level, first, done, foreign)
-        found = meeting(writes, self._within(level, first, done, others), level) or meeting(
-            foreign, [use for use in mine if not use.writes], level
-        )
-        if found is not None:
+        reads = [use for use in mine if not use.writes]
+        outsiders = self._within(level, first, done, others)
+        if found := meeting(writes, outsiders, level) or meeting(foreign, reads, level):
             raise self._interleaved(found)
 
         entry = level.sibling(first)
-        facts = entry.facts
         exposed = [
             read
-            for read in mine
-            if not read.writes
-            and not mirrors
-            and not any(follows(read.cached, it.cached, facts) for it in writes)
+            for read in (() if mirrors else reads)
+            if not any(follows(read.cached, it.cached, entry.facts) for it in writes)
         ]
         back = self._copy(writes, entry)
         if not back.make_exact():
@@ -298,13 +278,8 @@ class Staging:
     @property
     def _is_temporary(self) -> bool:
         """Whether the source starts uninitialised, and the cache can be declared beside it."""
-        is_whole = self.channel.points is self.channel.cache
-        return (
-            is_whole
-            and self._is_local
-            and self.declaration is not None
-            and isinstance(self.declaration.stmt, Alloc)
-        )
+        is_allocated = self.declaration is not None and isinstance(self.declaration.stmt, Alloc)
+        return self.channel.points is self.channel.cache and self._is_local and is_allocated
 
     def _within(self, level: Cursor[Stmt], start: int, stop: int | None, uses: Sequence[Use]) -> list[Use]:
         here, positions = address_of(level), range(len(level.siblings))[start:stop]
@@ -361,9 +336,7 @@ class Staging:
         ):
             return False
         copy.within(indices, buffer.shape)
-        while buffer in accesses.declarations and isinstance(
-            match := accesses.declarations[buffer].stmt, Match
-        ):
+        while (site := accesses.declarations.get(buffer)) and isinstance(match := site.stmt, Match):
             buffer, indices = match.source.buffer, through_window(match, indices)
             if not all(bounds.start.exact for bounds in match.source.ranges):
                 return False
@@ -377,14 +350,14 @@ class Staging:
             address_of(user): (channel.redirect(user.stmt, stores=self.stores),) for user in plan.users
         }
         func = replace(self.func, body=edited(self.func.body, users))
-        func = _inserted(func, address_of(level), plan.copies)
+        func = inserted(func, address_of(level), plan.copies)
         home = level.path[self._depth]
         if tight and not plan.lasting:
             home = level
-            if channel.cache.scope.partition(".")[0] == "shared":
+            if is_shared(channel.cache):
                 threads = (it for it in only(For, level.path[self._depth : -1]) if is_thread(it.stmt))
                 home = next(threads, level)
-        func = _inserted(
+        func = inserted(
             func, address_of(home), [(self._declared_at(home), Alloc(channel.cache, span=level.stmt.span))]
         )
         func = _with_true_regions(func, [level, *plan.users])
@@ -415,19 +388,6 @@ def _interrupts(stmt: Stmt) -> bool:
 
 def _repeats(stmt: Stmt) -> bool:
     return isinstance(stmt, For) and (int_value(stmt.start), int_value(stmt.stop)) != (0, 1)
-
-
-def _inserted(func: PrimFunc, sibling: Address, new: Sequence[tuple[int, Stmt]]) -> PrimFunc:
-    """`func` with statements before some positions of the body that holds `sibling`."""
-    cursor: Cursor[Stmt] | None = None
-    for branch, position in sibling:
-        body = func.body if cursor is None else cursor.stmt.bodies[branch]
-        cursor = Cursor(func, body[position], cursor, branch, position)
-    assert cursor is not None
-    stmts = list(cursor.siblings)
-    for position, stmt in new[::-1]:
-        stmts.insert(position, stmt)
-    return cursor.with_siblings(tuple(stmts))
 
 
 def _with_true_regions(func: PrimFunc, changed: Sequence[Cursor[Stmt]]) -> PrimFunc:

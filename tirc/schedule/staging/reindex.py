@@ -16,8 +16,8 @@ from tirc.analysis.access import Access
 from tirc.analysis.effects import written_params
 from tirc.analysis.footprint import is_plain
 from tirc.analysis.scope import entry_facts
-from tirc.arith import Facts, Linear, Test, to_expr
-from tirc.arith.linear import junction
+from tirc.arith import Facts, Linear, to_expr
+from tirc.arith.linear import in_box
 from tirc.arith.sets import proves
 from tirc.errors import TircError, note
 from tirc.ir import (
@@ -178,8 +178,7 @@ def _axes_in(user: Cursor[Block], exprs: Indices) -> list[Axis]:
     for axis in axes:
         is_fixed = axis.stop.exact and moving.isdisjoint(variables(axis.stop))
         is_fixed = is_fixed and not entry_facts(user.func).may_divide_by_zero(axis.stop)
-        value = facts.index(axis.value)
-        inside = junction("and", (Test(value), Test(facts.index(axis.stop) - value - 1)))
+        inside = in_box([facts.index(axis.value)], [facts.index(axis.stop)])
         if not is_fixed or not proves(facts, inside):
             raise TircError(
                 f"axis {axis.var.name} cannot index a cache: it is not proved to lie in a fixed range from 0",

@@ -8,6 +8,7 @@ from tirc.analysis.access import is_shared, is_thread
 from tirc.analysis.alignment import DIM_ALIGN, Alignment, alignments
 from tirc.errors import TircError, note
 from tirc.ir import Block, Buffer
+from tirc.ir.rewrite import with_attr
 from tirc.schedule.buffers import Rescoper, buffer_of, scoped_name
 from tirc.schedule.state import BlockRef, Schedule, step
 from tirc.schedule.tree import Cursor
@@ -49,8 +50,8 @@ def storage_align(
         raise TircError(f"the factor must be a positive int32, not {factor}")
     new = Alignment(buffer_index, axis % rank, factor, offset % factor)
     entries = {it[:2]: it for it in (*alignments(writer.stmt), new)}
-    attrs = {**dict(writer.stmt.attrs), DIM_ALIGN: tuple(tuple(it) for it in entries.values())}
-    sch.func = writer.replaced((replace(writer.stmt, attrs=tuple(sorted(attrs.items()))),))
+    attrs = with_attr(writer.stmt.attrs, DIM_ALIGN, tuple(map(tuple, entries.values())))
+    sch.func = writer.replaced((replace(writer.stmt, attrs=attrs),))
 
 
 def _temporary(sch: Schedule, writer: Cursor[Block], which: int | str, purpose: str) -> Buffer:

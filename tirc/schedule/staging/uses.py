@@ -20,46 +20,10 @@ from tirc.arith import ZERO, Linear, to_expr
 from tirc.errors import Diagnostic, note
 from tirc.ir import INT64, Body, Call, Evaluate, PrimFunc, Stmt, Var
 from tirc.ir.build import integer
-from tirc.ir.rewrite import with_bodies
 from tirc.schedule.order import overlap
+from tirc.schedule.staging.addresses import Address, address_of, edited
 from tirc.schedule.staging.copies import Channel
 from tirc.schedule.tree import Cursor, cursors
-
-#: The branch and the position of each statement on the way to one. Addresses sort in program order.
-Address = tuple[tuple[int, int], ...]
-
-
-def address_of(cursor: Cursor[Stmt]) -> Address:
-    return tuple((it.branch, it.position) for it in cursor.path)
-
-
-def encloses(outer: Address, inner: Address) -> bool:
-    return inner[: len(outer)] == outer
-
-
-def position_beside(sibling: Address, address: Address) -> int | None:
-    """Which statement of the body that holds `sibling` holds `address`, if one does."""
-    depth = len(sibling) - 1
-    if len(address) > depth and address[:depth] == sibling[:depth] and address[depth][0] == sibling[depth][0]:
-        return address[depth][1]
-    return None
-
-
-def edited(body: Body, edits: dict[Address, Sequence[Stmt]], at: Address = (), branch: int = 0) -> Body:
-    """`body` with other statements in the place of some, none of which holds another."""
-    touched = {address[len(at)] for address in edits if len(address) > len(at) and encloses(at, address)}
-    result: list[Stmt] = []
-    for position, stmt in enumerate(body):
-        address = (*at, (branch, position))
-        if address in edits:
-            result += edits[address]
-        elif address[-1] in touched:
-            result.append(
-                with_bodies(stmt, [edited(it, edits, address, n) for n, it in enumerate(stmt.bodies)])
-            )
-        else:
-            result.append(stmt)
-    return tuple(result)
 
 
 class Use(NamedTuple):

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from tirc.packing import Block
+from tirc.packing.problem import Block
 
 #: Blocks at one offset, in order of time.
 Steps = Sequence[Block]
