@@ -56,3 +56,12 @@ def test_a_symbolic_loop_is_cut_to_a_width(n):
     header = "for i in T.vectorized(1, n):"
     text, _ = vectorized("B[i] = A[i - 1] + A[0]", header, "A: n, B: n", lanes=4, sizes={"n": n})
     assert "masked_store" in text and "T.vectorized" not in text
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["T.masked_store(A, B[i], i, i < 3)", 'A[i] = T.masked_load("int32", B, i + 12, i < 3)'],
+)
+def test_the_mask_of_a_single_element_is_kept(body):
+    program = kernel("A: 16, B: 16", f"for i in T.vectorized(7):\n    {body}")
+    assert "for " not in str(transform(program, Vectorize()))

@@ -20,10 +20,11 @@ from typing import Final
 
 from tirc.analysis.access import first_barrier, is_shared, is_thread
 from tirc.analysis.claims import ends_early
+from tirc.analysis.footprint import is_plain
 from tirc.analysis.scope import ScopedRewriter, entry_facts, facts_after, facts_inside
 from tirc.arith import Facts, Linear, Test, to_condition, to_expr
 from tirc.arith.algebra import evaluate
-from tirc.arith.linear import Opaque, junction, tests_in
+from tirc.arith.linear import junction, tests_in
 from tirc.ir import (
     MASKED_EDGES,
     Alloc,
@@ -40,11 +41,10 @@ from tirc.ir import (
     Stmt,
     Var,
 )
-from tirc.ir.build import all_of, binary, chain
-from tirc.ir.rewrite import Rewriter, clone
+from tirc.ir.build import all_of, binary, cast, chain
+from tirc.ir.rewrite import Replacer, clone, with_attr
 from tirc.ir.walk import expressions, size, statements, subexprs
 from tirc.passes.base import Context, Pass
-from tirc.syntax.attributes import sorted_attrs
 
 #: Marks a function whose edges are apart, so that lowering it again does not split the edges in turn.
 SPLIT: Final = "tirc.edges_split"
@@ -69,7 +69,7 @@ class SplitEdges(Pass):
         new = _Splitter(facts).func(_RowSplitter(facts).func(func))
         if new is func or len(list(statements(new.body))) <= len(list(statements(func.body))):
             return new
-        return replace(new, attrs=sorted_attrs({**dict(new.attrs), SPLIT: True}))
+        return replace(new, attrs=with_attr(new.attrs, SPLIT, True))
 
 
 def _may_copy(loop: For, path: tuple[Stmt, ...]) -> bool:
@@ -99,38 +99,23 @@ class _RowSplitter(ScopedRewriter):
             return (loop,)
         facts, inside = self.facts, facts_inside(self.facts, loop)
         start = facts.index(loop.start)
-        lanes = (facts.index(loop.stop) - start).value
+        if not (lanes := (facts.index(loop.stop) - start).value):
+            return (loop,)
         simpler: dict[Expr, Expr] = {}
         conditions: dict[Expr, None] = {}
-        for node in expressions(loop.body) if lanes else ():
+        for node in expressions(loop.body):
             match node:
-                case Binary("//" | "%" as op, dividend, Const(row)) if (
-                    node.exact and lanes and row >= 2 * lanes
-                ):
+                case Binary("//" | "%" as op, dividend, Const(row)) if node.exact and row >= 2 * lanes:
                     first = inside.index(dividend) - Linear.of(loop.var) + start
-                    if (
-                        first.vars <= facts.scope
-                        and node.dtype.lanes == 1
-                        and inside.never_wraps_inside(node)
-                    ):
-                        digit = binary(op, base := to_expr(first, facts, node.dtype), node.b)
-                        simpler[node] = (
-                            digit if op == "//" else binary("+", digit, binary("-", loop.var, loop.start))
-                        )
+                    is_known = node.dtype.lanes == 1 and first.vars <= facts.scope and is_plain(first)
+                    if is_known and inside.never_wraps_inside(node):
+                        base, lane = to_expr(first, facts, node.dtype), binary("-", loop.var, loop.start)
+                        digit = binary(op, base, node.b)
+                        simpler[node] = digit if op == "//" else binary("+", digit, cast(lane, node.dtype))
                         conditions[binary("<=", binary("%", base, node.b), int(row) - lanes)] = None
         if not simpler or not _may_copy(loop, self.path):
             return (loop,)
-        return (If(all_of(conditions), clone(_Replacer(simpler).body((loop,))), (loop,), loop.span),)
-
-
-class _Replacer(Rewriter):
-    def __init__(self, replacements: dict[Expr, Expr]) -> None:
-        super().__init__()
-        self.replacements = replacements
-
-    def expr(self, expr: Expr) -> Expr:
-        new = self.replacements.get(expr)
-        return self.operands(expr) if new is None or new.dtype is not expr.dtype else new
+        return (If(all_of(conditions), clone(Replacer(simpler).body((loop,))), (loop,), loop.span),)
 
 
 class _Tightener(ScopedRewriter):
@@ -218,7 +203,7 @@ def _tighten(loop: For, facts: Facts) -> For:
     for part in chain(condition, "and"):
         test = inside.formula(part)
         is_bound = isinstance(test, Test) and test.op == ">=" and test.form.vars <= inside.scope
-        if isinstance(test, Test) and is_bound and _slope(test.form, loop.var) and _is_transparent(test.form):
+        if isinstance(test, Test) and is_bound and _slope(test.form, loop.var) and is_plain(test.form):
             bounds.append(test.form)
         else:
             others.append(part)
@@ -230,10 +215,6 @@ def _tighten(loop: For, facts: Facts) -> For:
     return replace(
         _between(loop, low, high, facts), body=(If(all_of(others), then, (), loop.span),) if others else then
     )
-
-
-def _is_transparent(form: Linear) -> bool:
-    return not form.volatile and not any(isinstance(atom, Opaque) for atom in form.terms)
 
 
 def _steady_state(loop: For, facts: Facts) -> list[Linear]:
@@ -305,7 +286,7 @@ def _guards(stmt: Stmt, facts: Facts) -> Iterator[Test]:
 
 def _deciding(test: Test, facts: Facts, outer: Facts) -> Iterator[Linear]:
     """Forms over `outer`'s variables, each of which settles `test` wherever it is at least 0."""
-    if _is_transparent(test.form):
+    if is_plain(test.form):
         for side in (test.form if test.op == ">=" else test.form - 1), -test.form - 1:
             worst = facts.least(side, facts.domains.keys() - outer.scope)
             if worst.terms and worst.vars <= outer.scope:

@@ -17,7 +17,7 @@ from typing import Final
 from tirc.analysis.access import Accesses, accesses_of
 from tirc.analysis.claims import ends_early
 from tirc.analysis.dependence import obstacle
-from tirc.analysis.scope import facts_after, facts_inside, guard_of
+from tirc.analysis.scope import facts_after, facts_inside, guard_of, trip_count
 from tirc.arith import Facts, Test
 from tirc.arith.linear import Formula
 from tirc.arith.simplify import simplify_value
@@ -47,7 +47,7 @@ from tirc.ir import (
     Store,
     Var,
 )
-from tirc.ir.build import all_of, binary, broadcast, cast, int_value, integer, negate
+from tirc.ir.build import all_of, binary, broadcast, cast, int_value, integer, negate, plus, times
 from tirc.ir.intrinsics import PURE
 from tirc.ir.rewrite import clone, map_statements, substitute, update
 from tirc.ir.walk import expressions, is_effect, size, statements, variables
@@ -92,9 +92,7 @@ class Vectorize(Pass):
             raise _Scalar("its iterations are not proved independent")
         if any(node.dtype.lanes > 1 for node in expressions(loop.body)):
             raise _Scalar("its body works on vectors already")
-        facts = accesses.loop_sites[loop.var].facts
-        room = (facts.index(loop.stop) - facts.index(loop.start)).value
-        count = None if room is None else max(-(-room // loop.step), 0)
+        count = trip_count(loop, accesses.loop_sites[loop.var].facts).value
         if count is not None and count <= 1:
             return (replace(loop, kind=LoopKind.SERIAL),)
         if count is not None and count <= MAX_LANES and loop.start.exact:
@@ -119,7 +117,7 @@ def _strips(accesses: Accesses, loop: For, lanes: int) -> Iterable[Stmt]:
     strip = loop.var.fresh()
 
     def vectors(number: Expr, mask: Expr | None) -> Body:
-        first = _plus(start, binary("*", number, lanes * loop.step))
+        first = plus(start, binary("*", number, lanes * loop.step))
         return clone(_Lanes(accesses, loop, first, lanes).run(mask))
 
     zero, one = integer(0, left.dtype), integer(1, left.dtype)
@@ -140,26 +138,23 @@ class _Scalar(Exception):
     """Why a loop cannot be written with vectors."""
 
 
-def _plus(a: Expr, b: Expr) -> Expr:
-    return a if int_value(b) == 0 else b if int_value(a) == 0 else binary("+", a, b)
-
-
 def _times(a: Expr, b: Expr) -> Expr:
+    """Constants are multiplied out, so that the stride of a ramp shows."""
     p, q = int_value(a), int_value(b)
     if p is not None and q is not None and a.dtype.wrap(p * q) == p * q:
         return integer(p * q, a.dtype)
-    return a if p == 0 or q == 1 else b if p == 1 else binary("*", a, b)
+    return a if p == 0 else times(a, b)
 
 
 def _ramp_arithmetic(op: str, a: Expr, b: Expr, lanes: int) -> Expr | None:
     """`a op b` as a ramp, if it is one."""
     match op, a, b:
         case "+", Ramp(), Ramp():
-            return Ramp(_plus(a.args[0], b.args[0]), _plus(a.args[1], b.args[1]), lanes)
+            return Ramp(plus(a.args[0], b.args[0]), plus(a.args[1], b.args[1]), lanes)
         case "+", Ramp(base, stride), scalar if scalar.dtype.lanes == 1:
-            return Ramp(_plus(base, scalar), stride, lanes)
+            return Ramp(plus(base, scalar), stride, lanes)
         case "+", scalar, Ramp(base, stride) if scalar.dtype.lanes == 1:
-            return Ramp(_plus(scalar, base), stride, lanes)
+            return Ramp(plus(scalar, base), stride, lanes)
         case "-", Ramp(base, stride), scalar if scalar.dtype.lanes == 1:
             return Ramp(binary("-", base, scalar), stride, lanes)
         case "-", scalar, Ramp(base, stride) if scalar.dtype.lanes == 1 and scalar.dtype.kind == "int":
@@ -204,6 +199,8 @@ class _Lanes:
         if mask is not None and any(map(self.facts.may_divide_by_zero, stmt.exprs)):
             raise _Scalar("a lane that is masked off could divide by zero")
         match stmt:
+            case Store(mask=Expr() as own):
+                return self._branch(If(own, (replace(stmt, mask=None),), (), stmt.span), mask)
             case Store(buffer, indices, value):
                 buffer, indices = self._place(buffer, indices, mask, stmt.span)
                 indices = (*indices[:-1], broadcast(indices[-1], self.lanes))
@@ -289,6 +286,9 @@ class _Lanes:
         match expr:
             case Var():
                 return self.values.get(expr, expr)
+            case Load(buffer, indices, Expr() as own):
+                whole = Load(buffer, indices, None, expr.span)
+                return self._lazy(Select(own, whole, cast(integer(0), expr.dtype), span=expr.span), mask)
             case Load(buffer, indices) if indices:
                 buffer, indices = self._place(buffer, indices, mask, expr.span)
                 if mask is None or self._is_always_safe(expr, indices[-1]):
@@ -306,7 +306,7 @@ class _Lanes:
         match expr:
             case Binary(op):
                 return self._binary(op, args[0], args[1], expr.span)
-            case Cast() if isinstance(args[0], Ramp) and expr.exact and self._keeps_value(expr.value):
+            case Cast() if isinstance(args[0], Ramp) and expr.exact and self.facts.never_wraps(expr.value):
                 return args[0].with_args(tuple(cast(part, expr.dtype) for part in args[0].args))
             case Cast() | Not():
                 return expr.with_args(args)
@@ -322,9 +322,6 @@ class _Lanes:
         return not facts.may_divide_by_zero(test) and is_alike_in_lanes(
             facts.formula(test), facts, var, self.lanes
         )
-
-    def _keeps_value(self, expr: Expr) -> bool:
-        return self.facts.never_wraps_inside(expr) and self.facts.fits(self.facts.index(expr), expr)
 
     def _binary(self, op: Op, a: Expr, b: Expr, span: Span | None) -> Expr:
         if a.dtype.lanes == b.dtype.lanes == 1:
