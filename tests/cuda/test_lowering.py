@@ -99,7 +99,7 @@ def test_a_warp_counts_its_fragments_from_its_own_first():
             for i in range(2):
                 for w in along_y(2):
                     T.tvm_store_matrix_sync(c.data, 16, 16, 16, w * 2 + i, T.address_of(C[i, w, 0]), 16, "row_major")
-    """  # noqa: E501
+    """
     text = checked(gpu_kernel("C: 2x2x256 float32", body))
     assert "T.alloc_buffer((512,)" in text and "16, 16, 16, i, " in text
 
