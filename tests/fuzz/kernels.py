@@ -37,8 +37,8 @@ def _layout(array):
 
 
 class _Kernel(Expressions):
-    def __init__(self, rng):
-        sizes = {name: rng.choice([*_EXTENTS, *_EXTENTS, 0]) for name in "nm" if rng.random() < 0.25}
+    def __init__(self, rng, symbols="nm"):
+        sizes = {name: rng.choice([*_EXTENTS, *_EXTENTS, 0]) for name in symbols if rng.random() < 0.25}
         super().__init__(rng, sizes, rng.choices(TYPES, k=3))
         self.extents = [*sizes, *rng.choices(_EXTENTS, k=2 - len(sizes))]
         self.strict_float = self.chance(0.4)
@@ -314,7 +314,8 @@ class _Kernel(Expressions):
         headers, counter = self.sweep(target.shape[0], ("range", "T.vectorized"))
         inner = Scope(tuple(inputs), (counter,), scope.scalars)
         headers += [f"if {self.guard(inner)}:"] * self.chance(0.25)
-        value = self.count(inner, 3) if self.chance(0.25) else self.value(inner, target.dtype, 3)
+        depth = self.rng.choice([1, 2, 2, 3])
+        value = self.count(inner, 3) if self.chance(0.25) else self.value(inner, target.dtype, depth)
         return _under(headers, [f"{target.name}[{counter.text}] = {value}"])
 
     def case(self, arrays, write):
@@ -337,6 +338,6 @@ def random_kernel(seed):
 
 
 def random_formula(seed):
-    writer = _Kernel(random.Random(seed))
+    writer = _Kernel(random.Random(seed), symbols="n")
     arrays = [Array(name, (writer.extents[0],), writer.rng.choice(writer.types)) for name in "AB"]
     return writer.case(arrays, writer.formula)

@@ -22,7 +22,7 @@ from tirc.errors import Source, TircError
 from tirc.ir.graph import leaves
 
 _SMALL_CACHES = Caches(l1=256, l2=4096, l3=65536)
-_FALSE_CLAIM = r"loop \w+ cannot (run in parallel|be vectorized|be bound)"
+_FALSE_CLAIM = r"loop \w+ (cannot (run in parallel|be vectorized|be bound)|spreads)"
 
 #: `same`: every run gave the same values. `fail`: every run stopped with an error, as the program should.
 #: `refused`: the program is wrong. `undefined`: its results depend on memory that it has not written.
