@@ -21,6 +21,10 @@ DIVIDING = [
     "for i in T.vectorized(4):\n if n != 1:\n  A[i] = B[(i + m // (n - 1)) % 16]",
     FILLED + "if n > 0:\n for i in range(4):\n  B[i] = X[i + m // n % 32]",
     FILLED + "for i in range(n):\n N[i] = X[m % n % 32]",
+    'assert n < 60, "small"\n' + FILLED + "for i in range(n):\n N[i] = X[n - 1 - m % n]",
+    'X = T.alloc_buffer((n + 1,), "int32")\nfor i in range(n + 1):\n X[i] = i\nB[0] = X[A[0] % (n + 1)]\n'
+    'for i in range(n):\n Y = T.alloc_buffer((2 * n - m % n,), "int32")\n'
+    " for j in range(2 * n - m % n):\n  Y[j] = j\n N[i] = Y[A[1] % (2 * n - m % n)]",
     'X = T.alloc_buffer((m,), "int32")\nif n > 0:\n for i in range(m // n):\n  X[i] = M[i]\n'
     " for i in range(m // n):\n  M[i] = X[m // n - 1 - i]",
 ]

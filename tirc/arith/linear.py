@@ -46,7 +46,7 @@ Atom: TypeAlias = Var | Compound
 
 
 class Division(Compound):
-    """Floor division by a positive `divisor`."""
+    """Floor division by a positive `divisor`. Outside the code where it is positive, it counts as 1."""
 
     __slots__ = __match_args__ = ("dividend", "divisor")
 

@@ -391,8 +391,10 @@ class Ranges:
             case Quotient(dividend, divisor):
                 bound = None if lower else self._remembered_limit(atom, dividend, divisor)
                 yield 1, [Linear(self.interval(atom)[not lower]) if bound is None else bound]
+            case Remainder() if lower:
+                yield 1, [Linear(0)]
             case Remainder(_, divisor):
-                yield 1, [Linear(0) if lower else divisor - 1]
+                yield 1, [divisor - 1] if self._plain_lower(divisor) > 0 else [divisor - 1, Linear(0)]
             case Extreme(op, a, b) if (op == "max") == lower:
                 yield 1, [a]
                 yield 1, [b]
