@@ -32,7 +32,10 @@ def _zeros(size: int, alignment: int = 1) -> Array:
     if padded < _MAPPED:
         block = np.zeros(padded, np.uint8)
     else:
-        block = np.frombuffer(mmap.mmap(-1, padded, mmap.MAP_PRIVATE), np.uint8)
+        try:
+            block = np.frombuffer(mmap.mmap(-1, padded, mmap.MAP_PRIVATE), np.uint8)
+        except (OSError, OverflowError):
+            raise MemoryError from None
     start = -address_of(block) % alignment if alignment > 1 else 0
     return block[start : start + size]
 
@@ -117,7 +120,7 @@ def allocate(buffer: Buffer, shape: Sequence[int], strides: Sequence[int], offse
     size = _bytes_reached(buffer, shape, strides, offset)
     try:
         return Address(Storage(_zeros(size, max(_ALIGNMENT, buffer.align or 1)), buffer), 0)
-    except (OSError, OverflowError):
+    except MemoryError:
         raise TircError(
             f"there is not enough memory for {buffer.name}: {size:,} bytes", buffer.span
         ) from None
@@ -147,7 +150,7 @@ def attach(
     size = _bytes_reached(buffer, shape, strides, offset)
     try:
         return Address(Storage(memory(address.offset, address.offset + size)), 0)
-    except (OSError, OverflowError):
+    except (MemoryError, OSError, OverflowError):
         raise TircError(f"{buffer.name} is larger than any memory: {size:,} bytes", buffer.span) from None
 
 
