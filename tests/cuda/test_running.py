@@ -1,6 +1,7 @@
 """Running on a GPU: the emitted code, the launches, the arrays and the errors. See conftest.py."""
 
 from pathlib import Path
+from textwrap import indent
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -187,6 +188,13 @@ def test_a_graph_keeps_its_constants_and_results_on_the_device(gpu):
     )
     np.testing.assert_allclose(model(x), expected, rtol=1e-4, atol=1e-4)
     np.testing.assert_allclose(model(DeviceArray.of(gpu, x[:2])).numpy(), expected[:2], rtol=1e-4, atol=1e-4)
+
+
+def test_a_graph_with_an_extern_call_is_refused(driver):
+    call = 'y = R.call_dps_packed("npu", (x,), out_ty=R.Tensor((4,), "int32"))'
+    graph = f'@R.function\ndef main(x: R.Tensor((4,), "int32")):\n    {call}\n    return y\n'
+    with pytest.raises(TircError, match="npu is a C function, which a GPU cannot call"):
+        tirc.compile(f"@I.ir_module\nclass Module:\n{indent(graph, '    ')}", target="cuda")
 
 
 def test_the_commands_run_and_time(gpu, capsys):

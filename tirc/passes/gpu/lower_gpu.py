@@ -61,7 +61,6 @@ class LowerGpu(Pass):
     def run_module(self, module: Module, context: Context) -> Module:
         for func in module.functions:
             self.require_no(func, Block, "blocks", "remove-blocks")
-            _refuse_externs(func)
         functions = Functions(module, context)
         lowered = [functions.lowered(func) for func in module.functions]
         return replace(module, functions=(*functions.copies.values(), *lowered))
@@ -83,6 +82,7 @@ class Functions:
         self._launching: dict[str, bool] = {}
 
     def lowered(self, func: PrimFunc) -> PrimFunc:
+        _refuse_externs(func)
         if self._is_for_kernels(func):
             return self._for_kernels(func, func.name)
         func = Shaper(entry_facts(func), self._context).func(func)
