@@ -48,6 +48,8 @@ class Machine(NamedTuple):
 
     threads: int | None = None
     interpret: bool = False
+    #: Whether LLVM may vectorize loops even at -O0.
+    vectorize: bool = False
 
 
 def available_cores() -> int:

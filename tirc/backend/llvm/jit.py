@@ -23,7 +23,7 @@ def kernel_image(module: Module, entry: str | None, options: Options) -> Image:
     imports = [*stub.define_stub(program), *[pool.PARALLEL_FOR] * (pool.PARALLEL_FOR in unit.module)]
     progress.stage("LLVM")
     return Image(
-        (machine.object_code(str(unit.module), options.target, options.opt),),
+        (machine.object_code(str(unit.module), options.target, options.opt or options.vectorize),),
         tuple(imports),
         workspace.RELEASE,
         PrimFunc(func.name, func.params, (), func.attrs, func.returns, span=func.span),

@@ -37,6 +37,8 @@ class Options:
     externs: Externs | None = None
     #: Whether temporaries lie in the caller's arena, and the module holds a thread pool of its own.
     standalone: bool = False
+    #: Whether LLVM may vectorize loops even where `opt` is 0.
+    vectorize: bool = False
 
 
 class Unit:

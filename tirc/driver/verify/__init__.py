@@ -2,6 +2,7 @@
 
 trials, values              the inputs: sizes, and values of several kinds
 running, instrument, work   running a program on them, with poison and with a limit on `while`
+interleave                  a quicker order for the loops of a long run
 shake, tolerance            how far the float licence lets each element of a result move
 comparing, judging, blame   the verdict, and the statements that wrote an element
 each                        the same after every pass

@@ -16,6 +16,7 @@ from tirc.driver.compilation import Compilation, Kernel, reachable
 from tirc.driver.manager import Observer
 from tirc.driver.options import Machine, Options, available_cores
 from tirc.driver.verify.instrument import ENDLESS, in_order, poisoned, with_fuel
+from tirc.driver.verify.interleave import interleaved
 from tirc.driver.verify.trials import Trial, signature_of
 from tirc.driver.verify.work import work
 from tirc.errors import Diagnostic, TircError
@@ -32,6 +33,8 @@ RETURNED: Final = "the result"
 #: The second program may take this many times the rounds that the first may, in one `while` loop.
 _LEEWAY: Final = 16
 _BRIEF: Final = 100_000_000  # stores
+#: In stores. A longer run is worth speeding up.
+_PLAIN: Final = 10_000_000
 
 
 class Engine(Enum):
@@ -61,15 +64,17 @@ class Written:
 
     def __init__(self, module: Module) -> None:
         self.module = module
-        self._kernels: dict[tuple[str, Engine, bool], Kernel] = {}
+        self._kernels: dict[tuple[str, Engine, bool, bool], Kernel] = {}
         self._work: dict[object, int] = {}
 
     def run(self, entry: str, trial: Trial, engine: Engine, externs: Externs, *, lenient: bool) -> Outcome:
         """`lenient` gives its `while` loops more rounds."""
-        key = entry, engine, lenient and self._has_while
+        is_long = engine is Engine.NATIVE and self.work(entry, trial) > _PLAIN
+        key = entry, engine, lenient and self._has_while, is_long
         if key not in self._kernels:
             try:
-                self._kernels[key] = self._load(entry, engine, externs, engine.value * _LEEWAY**lenient)
+                rounds = engine.value * _LEEWAY**lenient
+                self._kernels[key] = self._load(entry, engine, externs, rounds, is_long)
             except TircError as error:
                 _, message, span, notes, hint = error.diagnostic
                 raise CannotRun(message, span, notes=notes, hint=hint) from None
@@ -114,11 +119,12 @@ class Written:
         """Whether its native code may crash, or run for so long that Ctrl-C would be missed."""
         return self.work(entry, trial) > _BRIEF or not all(func.is_confined for func in self.module.functions)
 
-    def _load(self, entry: str, engine: Engine, externs: Externs, rounds: int) -> Kernel:
+    def _load(self, entry: str, engine: Engine, externs: Externs, rounds: int, is_long: bool) -> Kernel:
         options, module = Options(entry, opt=0, strict_float=True), reachable(self.module, entry)
-        machine = Machine(1, engine is Engine.INTERPRETER)
+        machine = Machine(1, engine is Engine.INTERPRETER, vectorize=is_long)
         if engine is Engine.NATIVE:
-            module = poisoned(Compilation(options).prepare(in_order(module), machine))
+            module = interleaved(in_order(module)) if is_long else in_order(module)
+            module = poisoned(Compilation(options).prepare(module, machine))
         elif not self._has_while and any(
             is_kernel(it) for func in module.functions for it in statements(func.body)
         ):
@@ -164,7 +170,7 @@ class Compiled(Written):
     def _needs_child(self, entry: str, trial: Trial) -> bool:
         return not self._is_for_gpu  # a child cannot use its parent's GPU
 
-    def _load(self, entry: str, engine: Engine, externs: Externs, rounds: int) -> Kernel:
+    def _load(self, entry: str, engine: Engine, externs: Externs, rounds: int, is_long: bool) -> Kernel:
         module = reachable(self.module, entry)
         if not self._is_for_gpu:  # whose host code may store nothing
             module = with_fuel(module if self._machine.interpret else poisoned(module), rounds)
