@@ -22,8 +22,7 @@ from tirc.backend.llvm.loader import LLVM_VERSIONS, Image, load
 from tirc.backend.llvm.target import Target
 from tirc.driver.options import Constants, Machine, Options, available_cores
 from tirc.errors import Source
-from tirc.ir import DType, Expr, Module, Var
-from tirc.ir.dtype import dtype
+from tirc.ir import Module
 
 if TYPE_CHECKING:
     from tirc.backend.llvm.graphs import ModelImage
@@ -106,7 +105,7 @@ def _own_code() -> bytes:
 
 
 class _Writer(pickle.Pickler):
-    """Types are interned, and the hash of an expression holds addresses, so both are made anew."""
+    """A source is written as its number, so that an entry serves the same text under any name."""
 
     def __init__(self, file: BytesIO, sources: list[Source]) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
@@ -114,23 +113,6 @@ class _Writer(pickle.Pickler):
 
     def persistent_id(self, obj: object) -> int | None:
         return self._numbers.get(obj) if isinstance(obj, Source) else None
-
-    def reducer_override(self, obj: object) -> Any:
-        if isinstance(obj, DType):
-            return dtype, (obj.name,)
-        if not isinstance(obj, Expr):
-            return NotImplemented
-        kinds = type(obj).__mro__[: type(obj).__mro__.index(Expr)]
-        fields = {name: getattr(obj, name) for kind in kinds for name in vars(kind).get("__slots__", ())}
-        return _expression, (type(obj), obj.dtype, obj.key, obj.args, obj.exact, obj.span, fields)
-
-
-def _expression(kind: type[Expr], dtype: DType, key: object, *rest: Any) -> Expr:
-    expr, (*common, fields) = kind.__new__(kind), rest
-    Expr.__init__(expr, dtype, id(expr) if isinstance(expr, Var) else key, *common)
-    for name, value in fields.items():
-        setattr(expr, name, value)
-    return expr
 
 
 class _Reader(pickle.Unpickler):

@@ -31,6 +31,10 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Types are compared by identity, so a copy or an unpickled one must be the same object."""
+        return dtype, (self.name,)
+
     def with_lanes(self, lanes: int) -> DType:
         return _intern(self.kind, self.bits, lanes)
 

@@ -19,7 +19,7 @@ import struct
 from dataclasses import dataclass
 from enum import Enum
 from operator import attrgetter
-from typing import Final, Literal, Self, get_args
+from typing import Any, Final, Literal, Self, get_args
 
 from tirc.errors import Span
 from tirc.ir.dtype import BOOL, HANDLE, DType
@@ -81,6 +81,20 @@ class Expr:
         from tirc.ir.printer import to_text
 
         return to_text(self)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """The hash holds addresses, so a copy or an unpickled node works it out anew."""
+        kinds = type(self).__mro__[: type(self).__mro__.index(Expr)]
+        fields = {name: getattr(self, name) for kind in kinds for name in vars(kind).get("__slots__", ())}
+        return _rebuilt, (type(self), fields, self.dtype, self.key, self.args, self.exact, self.span)
+
+
+def _rebuilt(kind: type[Expr], fields: dict[str, object], dtype: DType, key: object, *rest: Any) -> Expr:
+    expr = kind.__new__(kind)
+    Expr.__init__(expr, dtype, id(expr) if isinstance(expr, Var) else key, *rest)
+    for name, value in fields.items():
+        setattr(expr, name, value)
+    return expr
 
 
 class Var(Expr):
