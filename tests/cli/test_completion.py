@@ -43,11 +43,24 @@ def test_words_complete(complete, line, words):
     assert complete(line) == words
 
 
+@pytest.fixture
+def program(folder):
+    (folder / "tirc").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m tirc "$@"\n')
+    (folder / "tirc").chmod(0o755)
+
+
+@pytest.mark.skipif(not shutil.which("fish"), reason="needs fish")
+def test_fish_keeps_the_option_before_a_path(tirc, folder, program):
+    (folder / "my_kernels.py").touch()
+    script = f"""set PATH $PWD $PATH; {tirc("completion fish").stdout}
+        complete -C 'tirc run --lib=my_k'; complete -C 'tirc run --lib my_k'
+    """
+    words = subprocess.check_output(["fish", "--no-config", "-c", script], text=True).split()
+    assert words == ["--lib=my_kernels.py", "my_kernels.py"]
+
+
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
-def test_bash_runs_the_script(tirc, folder):
-    program = folder / "tirc"
-    program.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m tirc "$@"\n')
-    program.chmod(0o755)
+def test_bash_runs_the_script(tirc, folder, program):
     script = f"""{tirc("completion bash").stdout}
         COMP_WORDS=(tirc opt -p simp) COMP_CWORD=3
         _tirc_completion ./tirc && echo "${{COMPREPLY[@]}}"

@@ -18,12 +18,22 @@ from tirc.cli.streams import stdout
 
 
 class _Fish(FishComplete):
-    """A list of passes holds commas, which click's script would take for its own."""
+    """click's script would split a list of passes at its commas, and drop the `--lib=` before a path."""
 
-    source_template = FishComplete.source_template.replace('string split ","', 'string split -m 1 ","')
+    source_template = re.sub(
+        r"__fish_complete_\w+ \$metadata\[2\]",
+        r"""\g<0> | string replace -r -- "^" (commandline -ct | string match -r -- '^--[^=]*=|^')""",
+        FishComplete.source_template.replace('string split ","', 'string split -m 1 ","'),
+    )
 
 
-_SHELLS: dict[str, type[ShellComplete]] = {"bash": BashComplete, "zsh": ZshComplete, "fish": _Fish}
+class _Zsh(ZshComplete):
+    """click's script would take the `--lib=` before a path for a part of it."""
+
+    source_template = ZshComplete.source_template.replace("_path_files", "compset -P 1 '--*='; _path_files")
+
+
+_SHELLS: dict[str, type[ShellComplete]] = {"bash": BashComplete, "zsh": _Zsh, "fish": _Fish}
 #: Gives what may take the place of a word that is being typed.
 Completer = Callable[[str], list[CompletionItem]]
 
