@@ -5,12 +5,14 @@ import pty
 import subprocess
 import sys
 
-from tirc.cli.progress import ProgressLine
+import pytest
+
+from tirc.driver.progress_line import ProgressLine
 
 #: A pass waits until the line has been drawn, and may then fail.
 SCRIPT = """
 import sys, threading
-from tirc.cli import progress
+from tirc.driver import progress_line as progress
 from tirc.cli.app import invoke
 from tirc.errors import TircError
 from tirc.passes.flatten import Flatten
@@ -24,14 +26,25 @@ def waiting(*args):
     drawn.wait(5 if sys.stderr.isatty() else 0.3)
     raise TircError("it went wrong")
 progress.DELAY, progress.ProgressLine._text, Flatten.run = 0, noting, waiting
-sys.exit(invoke(["lower", "matmul.tir"]))
+"""
+COMMAND = 'sys.exit(invoke(["lower", "matmul.tir"]))'
+CALL = """
+import pathlib, tirc
+try:
+    tirc.compile(pathlib.Path("matmul.tir"), cache=False)
+except TircError as error:
+    sys.exit(str(error))
 """
 
 
-def test_the_line_names_the_pass_and_is_erased_before_an_error():
+@pytest.mark.parametrize("start", [COMMAND, CALL], ids=["command", "call"])
+def test_the_line_names_the_pass_and_is_erased_before_an_error(start):
     reader, terminal = pty.openpty()
     environment = {**os.environ, "TERM": "xterm", "NO_COLOR": "1"}
-    assert subprocess.run([sys.executable, "-c", SCRIPT], stderr=terminal, env=environment).returncode == 1
+    assert (
+        subprocess.run([sys.executable, "-c", SCRIPT + start], stderr=terminal, env=environment).returncode
+        == 1
+    )
     os.write(terminal, b"\0")
     shown = b""
     while not shown.endswith(b"\0"):
@@ -43,7 +56,7 @@ def test_the_line_names_the_pass_and_is_erased_before_an_error():
 
 
 def test_a_pipe_gets_no_line():
-    done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", SCRIPT + COMMAND], capture_output=True, text=True)
     assert done.stderr == "tirc: error: it went wrong\n"
 
 

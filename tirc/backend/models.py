@@ -12,7 +12,7 @@ from operator import index
 
 import numpy as np
 
-from tirc.analysis.graph.sizes import signature
+from tirc.analysis.graph.sizes import leaf_types, signature
 from tirc.backend.arguments import check_elements, scalar_value
 from tirc.backend.constants import arrays_in_one_block
 from tirc.backend.numbers import Array, numpy_dtype
@@ -22,7 +22,7 @@ from tirc.ir import Buffer, Const, Expr, Var
 from tirc.ir.graph import Graph, Shape, Tensor, Type, Value, leaves
 from tirc.ir.graph_types import describe, parameter_types, shaped_like, type_of
 
-__all__ = ["Model", "as_leaves", "constant_leaves", "scalar_of", "signature"]
+__all__ = ["Model", "as_leaves", "by_parameter", "constant_leaves", "scalar_of", "signature"]
 
 
 class Model:
@@ -47,11 +47,17 @@ class Model:
             self._leaves += map(_copied, fixed[param]) if copy and param in fixed else [None] * count
             self.open_leaves += () if param in fixed else range(start, start + count)
 
+    def __repr__(self) -> str:
+        return f"<compiled graph function {self._call_text}>"
+
+    @property
+    def _call_text(self) -> str:
+        return f"{self.graph.name}({', '.join(param.name for param in self._open)})"
+
     def __call__(self, *args: object) -> object:
         if len(args) != len(self._open):
-            names = ", ".join(param.name for param in self._open)
             count = f"{len(self._open)} argument{'s' * (len(self._open) != 1)}"
-            raise TircError(f"{self.graph.name}({names}) takes {count}, not {len(args)}", self.graph.span)
+            raise TircError(f"{self._call_text} takes {count}, not {len(args)}", self.graph.span)
         flat: list[object] = []
         for param, arg in zip(self._open, args, strict=True):
             if type(arg) is np.ndarray and type(param.type) is Tensor:
@@ -88,6 +94,16 @@ def constant_leaves(graph: Graph, constants: Mapping[str, object]) -> dict[Value
                 raise TircError(message, param.span)
             sizes.solve(list(shape_equations(param, check_elements(param, leaf))))
     return found
+
+
+def by_parameter(graph: Graph, given: Mapping[str, Array]) -> dict[str, object]:
+    """Constants from a file, with the items of each tuple put together."""
+    names = {param: list(leaf_types(param)) for param in graph.params}
+    return {
+        param.name: shaped_like(param.type, [given[name] for name in own])
+        for param, own in names.items()
+        if own and own[0] in given
+    }
 
 
 def _copied(leaf: object) -> object:

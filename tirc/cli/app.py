@@ -48,6 +48,7 @@ class _Tirc(Command, click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in COMMANDS:
             hint = suggest(cmd_name, COMMANDS) or f"the commands are {', '.join(COMMANDS)}"
+            hint = f"try `tirc --{cmd_name}`" if cmd_name in ("help", "version") else hint
             raise OptionError(f"no command is called {cmd_name}", hint=hint)
         module = import_module(f"tirc.cli.{COMMANDS[cmd_name]}")
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))

@@ -9,6 +9,7 @@ from tirc.cli.compiling import Job, compiles, lowering_options
 from tirc.cli.launching import interruptible
 from tirc.driver.building import DEFAULT_THREADS, Request, build_files, write_files
 from tirc.driver.options import Machine
+from tirc.ir import PrimFunc
 
 
 @command(
@@ -17,7 +18,7 @@ from tirc.driver.options import Machine
     "tirc build matmul.tir --target riscv64-v -o matmul.s",
 )
 @click.argument("file")
-@click.option("-o", "--output", metavar="FILE", required=True, help="A .o, .a, .so, .s or .ll file.")
+@click.option("-o", "--output", metavar="FILE", required=True, help="A .o, .a, .so, .s, .ll or .ptx file.")
 @click.option("--header", metavar="FILE", help="Where the C header goes. Default: beside the output.")
 @click.option("--name", metavar="NAME", help="What the C names start with. Default: the output's name.")
 @click.option(
@@ -36,13 +37,18 @@ def build(
     The library needs neither Python nor tirc, and its temporaries lie in an arena that the caller gives.
     With --threads 1 it needs no C library either.
     """
+    from tirc.backend.models import by_parameter
     from tirc.driver.arrays import load_constants
 
     module = job.parse(file)
     if job.emits_schedule:
         job.emit(job.compilation.prepare(module, Machine(threads)), "-")
         return
-    request = Request(output, name, header, threads, load_constants(job.compilation.options.constants, {}))
+    options = job.compilation.options
+    fixed, main = load_constants(options.constants, {}), module.main(options.func)
+    request = Request(
+        output, name, header, threads, None if isinstance(main, PrimFunc) else by_parameter(main, fixed)
+    )
     with interruptible():
         files = build_files(job.compilation, module, request, lambda: job.timed("(generate code)"))
     job.finish()

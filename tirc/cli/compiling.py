@@ -113,11 +113,11 @@ class Job:
 
 
 def _progress_line() -> progress.Watcher | None:
-    if not stderr.is_terminal or os.environ.get("TERM") == "dumb":
+    if not stderr.is_terminal:
         return None
-    from tirc.cli.progress import ProgressLine
+    from tirc.driver.progress_line import on_terminal
 
-    return ProgressLine()
+    return on_terminal()
 
 
 def _clear_dumps(folder: str) -> None:

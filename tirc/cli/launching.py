@@ -96,16 +96,17 @@ def prepare(job: Job, launch: Launch, file: str, externs: Externs, profiler: Pro
     module = job.parse(file)
     main = module.main(job.compilation.options.func)
     given = given_arguments(launch.inputs, launch.named)
-    constants = load_constants(job.compilation.options.constants, given)
-    job.verifying.choose({**given, **constants}, dict(launch.sizes), launch.seed)
+    fixed = load_constants(job.compilation.options.constants, given)
+    constants: dict[str, object] = {}
+    job.verifying.choose({**given, **fixed}, dict(launch.sizes), launch.seed)
     if isinstance(main, PrimFunc):
         entry = main
     else:
         from tirc.analysis.graph.folding import as_called
-        from tirc.backend.models import as_leaves, signature
+        from tirc.backend.models import as_leaves, by_parameter, signature
 
-        main, given = as_called(module, main), {**given, **constants}
-        entry, given = signature(main), as_leaves(main, given)
+        main, given = as_called(module, main), {**given, **fixed}
+        entry, given, constants = signature(main), as_leaves(main, given), by_parameter(main, fixed)
     machine = Machine(launch.threads, launch.interpret)
     cached = None
     if job.source and not (launch.interpret or launch.no_cache or profiler):

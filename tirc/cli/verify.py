@@ -56,6 +56,10 @@ def verify(
     from tirc.driver.plugins import read_passes
     from tirc.driver.verify import verified
 
+    if job.emits_schedule:
+        click.get_current_context().fail(
+            "--emit-schedule prints in place of a result; give it to `tirc lower`"
+        )
     passes, given = read_passes(specs, plugins), given_arguments(inputs, named)
     given |= load_constants(job.compilation.options.constants, given)
     job.verifying.choose(given, dict(sizes), seed, trials, save)

@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tirc import syntax
+from tirc import progress, syntax
 from tirc.driver.options import Machine, OptionError, Options
 from tirc.errors import Source, TircError
 from tirc.ir import Module
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
     from pathlib import Path
 
     from tirc.backend.shim import Libs
@@ -99,7 +100,7 @@ def compile(
     interpret     run the program as written in the interpreter, and generate no code
     cache         look for the compiled code in the user's cache folder, and keep it there
     """
-    _check(threads, constants)
+    _check(threads, constants=constants)
     options = Options(func, opt, strict_float, unchecked, target=target, simulate=simulate)
     options = _completed(options, schedule, intrin, constants)
     program, machine, cached = _read_program(source), Machine(threads, interpret), None
@@ -113,8 +114,9 @@ def compile(
     from tirc.driver.compilation import Compilation
 
     compilation = Compilation(options)
-    prepared = compilation.prepare(compilation.select(_parsed(program)), machine)
-    return compilation.load(prepared, machine, Externs(libs), constants, cached)
+    with _showing_progress():
+        prepared = compilation.prepare(compilation.select(_parsed(program)), machine)
+        return compilation.load(prepared, machine, Externs(libs), constants, cached)
 
 
 def build(
@@ -148,13 +150,14 @@ def build(
 
     from tirc.driver.building import Request, build_files, write_files
 
-    _check(threads, constants)
+    _check(threads, constants=constants)
     options = Options(func, opt, strict_float, unchecked, target=target, simulate=simulate)
     compilation = _start(options, schedule, intrin, constants)
     request = Request(
         os.fspath(output), name, None if header is None else os.fspath(header), threads, constants
     )
-    files = build_files(compilation, compilation.select(parse(source)), request)
+    with _showing_progress():
+        files = build_files(compilation, compilation.select(parse(source)), request, progress.busy)
     write_files(files)
     return list(map(Path, files))
 
@@ -204,6 +207,7 @@ def verify(
     opt: int = 2,
     threads: int | None = None,
     libs: Libs | None = None,
+    constants: Mapping[str, Any] | None = None,
     target: str | None = None,
     strict_float: bool = False,
 ) -> Verdict:
@@ -221,24 +225,32 @@ def verify(
     from tirc.driver.plugins import read_passes
     from tirc.driver.verify import Settings, verified
 
-    _check(threads, None)
+    _check(threads, constants=constants, inputs=inputs, sizes=sizes)
     if trials is not None and not (isinstance(trials, int) and trials >= 1):
         raise OptionError(f"trials cannot be {trials!r}", hint="give 1 or more, or None")
-    compilation = _start(Options(func, opt, strict_float, target=target, simulate=simulate), schedule, intrin)
-    settings = Settings(None, seed, trials, inputs or {}, sizes or {}, Externs(libs)).under(
-        compilation.options
-    )
+    options = Options(func, opt, strict_float, target=target, simulate=simulate)
+    compilation = _start(options, schedule, intrin, constants)
+    given = {**(inputs or {}), **(constants or {})}
+    settings = Settings(None, seed, trials, given, sizes or {}, Externs(libs)).under(compilation.options)
     first, second = compilation.select(parse(source)), None if other is None else parse(other)
     steps = read_passes([passes] if isinstance(passes, str) else passes)
     return verified(compilation, first, second, steps, settings, Machine(threads))
 
 
-def _check(threads: object, constants: object) -> None:
+def _showing_progress() -> AbstractContextManager[None]:
+    from tirc.driver.progress_line import on_terminal
+
+    return progress.watched_by(on_terminal())
+
+
+def _check(threads: object, **by_name: object) -> None:
     if threads is not None and not (isinstance(threads, int) and threads >= 1):
         raise OptionError(f"threads cannot be {threads!r}", hint="give 1 or more, or None for every core")
-    if not isinstance(constants, Mapping | None):
-        hint = "give a dict from the names of parameters to arrays, such as dict(numpy.load(path))"
-        raise TircError(f"constants cannot be a {type(constants).__name__}", hint=hint)
+    for keyword, given in by_name.items():
+        if not isinstance(given, Mapping | None):
+            example = '{"n": 8}' if keyword == "sizes" else "numpy.load(path)"
+            hint = f"give a mapping from names to values, such as {example}"
+            raise TircError(f"{keyword} cannot be a {type(given).__name__}", hint=hint)
 
 
 def _start(
@@ -260,6 +272,10 @@ def _completed(
 ) -> Options:
     if options.opt not in (0, 1, 2):
         raise OptionError(f"opt cannot be {options.opt!r}", hint="give 0, 1 or 2")
+    for keyword, name, example in (("func", options.func, "main"), ("target", options.target, "avx2")):
+        if not isinstance(name, str | None):
+            hint = f'give a name, such as "{example}"'
+            raise OptionError(f"{keyword} cannot be a {type(name).__name__}", hint=hint)
     if constants is not None:
         from tirc.driver.constants import named
 

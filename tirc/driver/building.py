@@ -38,7 +38,7 @@ def build_files(
     compilation: Compilation,
     module: Module,
     request: Request,
-    generating: Callable[[], AbstractContextManager[None]] = nullcontext,
+    generating: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> dict[str, bytes]:
     """The contents of each file, by its path. What follows the passes is done inside `generating`."""
     from tirc.backend.library import entry, formats, header
@@ -50,10 +50,10 @@ def build_files(
         return build_ptx(compilation, module, request, generating)
     options = compilation.options
     stem, suffix = os.path.splitext(request.output)
+    if suffix == ".ptx":
+        raise OptionError(f"{request.output} would hold code for a GPU", hint="add --target cuda:sm_90")
     if suffix not in SUFFIXES:
-        hint = (
-            f"end its name with {', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]}; .ptx needs --target cuda:sm_90"
-        )
+        hint = f"end its name with {', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]}; for a GPU, with .ptx"
         raise OptionError(f"the name {request.output} does not say what kind of file to build", hint=hint)
     target, name = Target.named(options.target or "host"), _name(request, stem, suffix)
     header_path = request.header or _beside(stem, header.MARK)

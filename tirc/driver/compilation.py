@@ -43,9 +43,10 @@ class Compilation:
     def select(self, module: Module) -> Module:
         """The whole module; or, if the options name a function, that one and those that it calls."""
         if self.context.constants and self.options.constants:
-            from tirc.driver.constants import check_constants
+            from tirc.driver.constants import constant_parameters
 
-            check_constants(module, module.main(self.options.func), self.options.constants)
+            entry = module.main(self.options.func)
+            self.context.constants = constant_parameters(module, entry, self.options.constants)
         if self.options.func is None:
             return module
         return reachable(module, module.main(self.options.func).name)
@@ -141,6 +142,7 @@ class Compilation:
         module = reachable(prepared, entry.name)
         target, threads = Target.named(self.options.target or "host"), machine.threads or available_cores()
         options = unit.Options(target, threads, self.options.strict_float, self.options.opt, externs)
+        options = replace(options, vectorize=machine.vectorize)
         if isinstance(entry, PrimFunc):
             return jit.kernel_image(module, entry.name, options)
         from tirc.backend.llvm.model_images import model_image

@@ -12,12 +12,13 @@ from io import BytesIO
 from typing import IO, Final
 
 from tirc.analysis.graph.folding import as_called
+from tirc.analysis.graph.sizes import leaf_types
 from tirc.driver.files import explaining
 from tirc.driver.options import ArrayType, Constants
 from tirc.errors import TircError, suggest
 from tirc.ir import Expr, Module, PrimFunc
 from tirc.ir.build import int_value
-from tirc.ir.graph import Graph, Tensor, Value
+from tirc.ir.graph import Graph, Tensor, Type
 from tirc.ir.graph_types import describe
 
 _MAGIC: Final = b"\x93NUMPY"
@@ -59,23 +60,35 @@ def _header(member: IO[bytes]) -> ArrayType:
     return ArrayType(name, tuple(map(int, header["shape"])))
 
 
-def check_constants(module: Module, entry: PrimFunc | Graph, constants: Constants) -> None:
-    """Refuses an array that is not for a parameter of `entry`, or cannot be its argument."""
+def constant_parameters(module: Module, entry: PrimFunc | Graph, constants: Constants) -> frozenset[str]:
+    """The parameters that `constants` fix. An array that cannot be an argument of `entry` is refused.
+
+    A file gives a tuple `t` as its items `t_0`, `t_1`, ...
+    """
     if isinstance(entry, PrimFunc):
         hint = "pass them in each call"
         raise TircError(f"{entry.name} is a kernel, so it takes no constants", entry.span, hint=hint)
-    params = {param.name: param for param in as_called(module, entry).params}
+    parts = {
+        param: leaf_types(param) if constants.path else {param.name: param.type}
+        for param in as_called(module, entry).params
+    }
+    owners = {name: param for param, types in parts.items() for name in types}
     for name, actual in constants.types.items():
-        if name not in params:
-            hint = suggest(str(name), params) or f"its parameters are {', '.join(params) or 'none'}"
+        if name not in owners:
+            hint = suggest(str(name), owners) or f"its parameters are {', '.join(owners) or 'none'}"
             raise TircError(f"{entry.name} has no parameter {name}", entry.span, hint=hint)
-        if actual is not None and not _fits(params[name], actual):
-            wanted, given = describe(params[name].type), f"{actual.dtype}{list(actual.shape)}"
-            raise TircError(f"{name} is {wanted}, but {constants.path} has {given}", params[name].span)
+        param = owners[name]
+        if missing := [it for it in parts[param] if it not in constants.types]:
+            message = f"{constants.path} has {name}, but not {missing[0]}"
+            raise TircError(message, param.span, hint=f"give all of the tuple {param.name}, or none of it")
+        if actual is not None and not _fits(wanted := parts[param][name], actual):
+            given = f"{actual.dtype}{list(actual.shape)}"
+            raise TircError(f"{name} is {describe(wanted)}, but {constants.path} has {given}", param.span)
+    return frozenset(owners[name].name for name in constants.types)
 
 
-def _fits(param: Value, actual: ArrayType) -> bool:
-    if not isinstance(wanted := param.type, Tensor):
+def _fits(wanted: Type, actual: ArrayType) -> bool:
+    if not isinstance(wanted, Tensor):
         return isinstance(wanted, Expr) and not actual.shape
     extents = [*map(int_value, wanted.shape), *([wanted.dtype.lanes] if wanted.dtype.lanes > 1 else [])]
     return (

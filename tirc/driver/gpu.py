@@ -80,7 +80,7 @@ def build_ptx(
     compilation: Compilation,
     module: Module,
     request: Request,
-    generating: Callable[[], AbstractContextManager[None]],
+    generating: Callable[[], AbstractContextManager[object]],
 ) -> dict[str, bytes]:
     from tirc.backend.cuda.graphs import with_launcher
     from tirc.backend.cuda.listing import with_listing
@@ -90,7 +90,10 @@ def build_ptx(
         raise OptionError(
             f"code for a GPU is PTX, so {request.output} cannot hold it", hint="end its name with .ptx"
         )
-    for option in ("name", "header", "threads", "constants"):
+    if request.constants:
+        hint = "leave out --constants, and pass the weights to its kernels"
+        raise OptionError("a .ptx file holds code, and no weights", hint=hint)
+    for option in ("name", "header", "threads"):
         if getattr(request, option):
             raise OptionError(
                 f"--{option} is for a CPU's library, and PTX has no use for it", hint="leave it out"

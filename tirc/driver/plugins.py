@@ -34,7 +34,7 @@ class KnownPasses(Mapping[str, type[Pass]]):
 
     def __init__(self, files: Iterable[str] = ()) -> None:
         self._loaded = {**PASSES, **gpu_passes()}
-        for file in dict.fromkeys(files):
+        for file in {os.path.realpath(it): it for it in files}.values():
             for cls in _defined_in(file):
                 if cls.name in self._loaded or cls.name in PIPELINES:
                     raise TircError(f"{file} defines {cls.name}, which is taken", hint="give it another name")
@@ -114,6 +114,9 @@ def _checked(cls: object, origin: str) -> type[Pass]:
     if not re.fullmatch(r"[\w.-]+", str(getattr(cls, "name", ""))):
         hint = 'give it one of letters, digits and hyphens, as in name = "my-pass"'
         raise TircError(f"the pass {cls.__name__} has no name that a pipeline can use", hint=hint)
+    if cls.run is Pass.run and cls.run_module is Pass.run_module:
+        hint = "define run(self, func, context), or run_module(self, module, context)"
+        raise TircError(f"the pass {cls.name} has nothing to run", hint=hint)
     for option in _loading(origin, lambda: options_of(cls)):
         if option.kind not in (bool, int, float, str):
             hint = "use bool, int, float, str or a Literal of strings, alone, optional or in a tuple"

@@ -13,6 +13,7 @@ import platform
 import re
 import shlex
 import shutil
+import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -43,22 +44,18 @@ def record_bug(
     bug: Exception, arguments: Sequence[str], inputs: Mapping[str, Source], rerun: Rerun
 ) -> Diagnostic:
     """Writes the reproducer, and says where. `inputs` has the texts that `arguments` named."""
-    try:
-        hint = f"please report it, with the reproducer in {_write(bug, arguments, inputs, rerun)}"
-    except OSError as error:
-        hint = f"please report it, with the command and its input; no reproducer was written: {error}"
     notes = [note(it) for it in (f"{type(bug).__name__}: {bug}", *getattr(bug, "__notes__", ()))]
-    failure, culprit = failure_of(bug), "tirc"
-    if (
-        failure
-        and isinstance(failure.transform, Pass)
-        and not type(failure.transform).__module__.startswith("tirc.")
-    ):
-        culprit = f"the pass {failure.transform.name}, which is not one of tirc's"
-        notes += [
-            note(f"in {it.name}, at {it.filename}:{it.lineno}")
-            for it in traceback.extract_tb(bug.__traceback__)[-1:]
-        ]
+    step = failure.transform if (failure := failure_of(bug)) else None
+    culprit, advice = "tirc", "please report it"
+    if isinstance(step, Pass) and not type(step).__module__.startswith("tirc."):
+        culprit, advice = f"the pass {step.name}, which is not one of tirc's", "mend or report that pass"
+        file = getattr(sys.modules.get(type(step).__module__), "__file__", None)
+        own = [it for it in traceback.extract_tb(bug.__traceback__) if it.filename == file]
+        notes += [note(f"in {it.name}, at {it.filename}:{it.lineno}") for it in own[-1:]]
+    try:
+        hint = f"{advice}, with the reproducer in {_write(bug, arguments, inputs, rerun)}"
+    except OSError as error:
+        hint = f"{advice}, with the command and its input; no reproducer was written: {error}"
     return Diagnostic("error", f"this is a bug in {culprit}", notes=tuple(notes), hint=hint)
 
 

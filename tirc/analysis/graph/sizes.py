@@ -46,24 +46,36 @@ MAX_RESERVED: Final = 1 << 32
 _TYPICAL: Final = 128
 
 
+def leaf_types(param: Value) -> dict[str, Type]:
+    """By name. Item 0 of a tuple `t` is `t_0`."""
+
+    def named(name: str, type_: Type) -> Iterator[tuple[str, Type]]:
+        if isinstance(type_, tuple):
+            for index, item in enumerate(type_):
+                yield from named(f"{name}_{index}", item)
+        else:
+            yield name, type_
+
+    return dict(named(param.name, param.type))
+
+
 def signature(graph: Graph) -> PrimFunc:
-    """An empty kernel with a parameter for each leaf of the graph's. Item 0 of a tuple `t` is `t_0`.
+    """An empty kernel with a parameter for each leaf of the graph's.
 
     A shape is a buffer of those sizes and then 0, which holds nothing.
     """
 
     def params(name: str, type_: Type, owner: Value) -> Iterator[Buffer | Var]:
-        if isinstance(type_, tuple):
-            for index, item in enumerate(type_):
-                yield from params(f"{name}_{index}", item, owner)
-        elif isinstance(type_, Tensor):
+        if isinstance(type_, Tensor):
             yield Buffer(name, type_.dtype, type_.shape, span=owner.span)
         elif isinstance(type_, Shape):
             yield Buffer(name, BYTE, (*type_.sizes, size(0)), span=owner.span)
         elif isinstance(type_, Var):
             yield type_
 
-    flat = tuple(leaf for param in graph.params for leaf in params(param.name, param.type, param))
+    flat = tuple(
+        leaf for it in graph.params for named in leaf_types(it).items() for leaf in params(*named, it)
+    )
     return PrimFunc(graph.name, flat, (), graph.attrs, span=graph.span)
 
 

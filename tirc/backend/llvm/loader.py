@@ -170,6 +170,13 @@ class _Kernel:
         return lanes.item() if dtype.lanes == 1 else lanes.tolist()
 
 
+class CompiledKernel(NamedTuple):
+    """What a loaded function keeps alive. Python shows this name in its repr and its errors."""
+
+    method: object
+    helpers: object
+
+
 def load(image: Image) -> Callable[..., object]:
     """A function of arrays and scalars in parameter order. It writes in place, and gives the result."""
     kernel = _Kernel(image)
@@ -179,5 +186,7 @@ def load(image: Image) -> Callable[..., object]:
     method = _MethodDef(image.func.name.encode(errors="replace"), kernel.library[CALL], _FASTCALL, None)
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     new_function = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
-    function: Callable[..., object] = new_function(ctypes.addressof(method), (method, helpers), None)
+    function: Callable[..., object] = new_function(
+        ctypes.addressof(method), CompiledKernel(method, helpers), None
+    )
     return function

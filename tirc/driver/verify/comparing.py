@@ -25,6 +25,8 @@ from tirc.driver.verify.verdicts import Sides, Verdict, joined
 from tirc.errors import Diagnostic, Span, TircError, note
 from tirc.ir import Assert, Buffer, Module, PrimFunc, Var
 from tirc.ir.build import int_value
+from tirc.ir.graph import Tensor
+from tirc.ir.graph_types import describe
 from tirc.ir.rewrite import deep
 from tirc.ir.walk import statements
 from tirc.passes.base import Pass
@@ -94,19 +96,22 @@ class Reference:
 def misfit(first: PrimFunc, second: PrimFunc) -> Diagnostic | None:
     """Why one list of arguments cannot serve both. Either may take an array flat."""
     if len(first.params) != len(second.params):
-        return note(
-            f"{first.name} has {len(first.params)} parameters, and then {len(second.params)}", second.span
-        )
+        one, other = [", ".join(param.name for param in it.params) for it in (first, second)]
+        return note(f"the first takes ({one}), and the second ({other})", second.span)
     for a, b in zip(first.params, second.params, strict=True):
         if isinstance(a, Var) != isinstance(b, Var) or a.dtype is not b.dtype:
-            return note(f"the parameter {a.name} has another type", b.span)
+            return note(f"{a.name} is {_type(a)} in the first, and {_type(b)} in the second", b.span)
         if isinstance(a, Buffer) and isinstance(b, Buffer):
             shapes = [[int_value(extent) for extent in it.shape] for it in (a, b)]
             counts = [None if None in it else prod(extent or 0 for extent in it) for it in shapes]
             is_flat = len(a.shape) != len(b.shape) and 1 in map(len, shapes) and counts[0] == counts[1]
             if shapes[0] != shapes[1] and not is_flat:
-                return note(f"the parameter {a.name} has another shape", b.span)
+                return note(f"{a.name} is {_type(a)} in the first, and {_type(b)} in the second", b.span)
     return None
+
+
+def _type(param: Buffer | Var) -> str:
+    return describe(Tensor(param.shape, param.dtype)) if isinstance(param, Buffer) else param.dtype.name
 
 
 class Experiment:

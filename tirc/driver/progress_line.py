@@ -5,18 +5,39 @@ It does not hide the cursor, as rich's displays do, because Ctrl-C may end the p
 
 from __future__ import annotations
 
+import os
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from time import perf_counter
 from typing import Final
-
-from tirc.cli.streams import stderr
 
 #: In seconds. Anything quicker than `DELAY` shows no line.
 DELAY: Final = 0.7
 _INTERVAL: Final = 0.1
+_UNKNOWN_WIDTH: Final = 40
 _ERASE: Final = "\r\x1b[K"
+
+
+def on_terminal() -> ProgressLine | None:
+    """A line for standard error, if that is a terminal which can erase one."""
+    with suppress(AttributeError, ValueError):  # a program may have replaced or closed the stream
+        if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+            return ProgressLine()
+    return None
+
+
+def _write(text: str) -> None:
+    with suppress(OSError, ValueError):
+        sys.stderr.write(text)
+        sys.stderr.flush()
+
+
+def _columns() -> int:
+    with suppress(OSError, ValueError):
+        return os.get_terminal_size(sys.stderr.fileno()).columns or _UNKNOWN_WIDTH
+    return _UNKNOWN_WIDTH
 
 
 class ProgressLine:
@@ -45,12 +66,12 @@ class ProgressLine:
         is_shown = False
         while not done.wait(_INTERVAL):
             if (seconds := perf_counter() - start) >= DELAY:
-                stderr.write(f"{_ERASE}{self._text(seconds)}")
+                _write(f"{_ERASE}{self._text(seconds)}")
                 is_shown = True
         if is_shown:
-            stderr.write(_ERASE)
+            _write(_ERASE)
 
     def _text(self, seconds: float) -> str:
         """In ASCII and within the width, since a line that wraps could not be erased."""
         words = f"compiling, {seconds:.1f} s: {self.stage} {self.subject}".rstrip()
-        return words.encode("unicode_escape").decode()[: (stderr.width or 40) - 1]
+        return words.encode("unicode_escape").decode()[: _columns() - 1]
