@@ -80,6 +80,10 @@ class Piece:
         return tuple(Loop(var, it.value, guess(it), True) for var, it in extents.items())
 
     @property
+    def loops(self) -> tuple[Loop, ...]:
+        return self.spatial + self.reducing
+
+    @property
     def points(self) -> int:
         return prod(loop.size for loop in self.spatial)
 
@@ -126,10 +130,13 @@ class Piece:
         """Whether neighbouring results read neighbouring elements, or the same."""
         return all(use.stride(loop) in (0, 1) for use in self.reads for loop in self.spatial[-1:])
 
+    @cached_property
+    def gathers(self) -> frozenset[Use]:
+        """The reads with an index that is not exact. It may wrap, or come from memory or from the total."""
+        return frozenset(use for load, use in self.loads.items() if not all(it.exact for it in load.indices))
+
     def is_affine(self, use: Use) -> bool:
-        return not use.is_indirect and all(
-            use.stride(it) is not None for it in (*self.spatial, *self.reducing)
-        )
+        return use not in self.gathers and all(use.stride(it) is not None for it in self.loops)
 
     def reads_of(self, tensor: Buffer) -> list[Use]:
         return [use for use in self.reads if use.buffer is tensor]

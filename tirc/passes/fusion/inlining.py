@@ -165,13 +165,15 @@ def _absorbing(net: Network, piece: Piece) -> Piece | None:
 
 def _with_fold(reader: Piece, producer: Piece) -> Piece | None:
     facts, fold = reader.facts, producer.fold
-    loads = [load for load in reader.loads if load.buffer is producer.tensor]
-    use = reader.loads[loads[0]]
-    if fold is None or len(reader.reads_of(use.buffer)) > 1 or not all(map(use.moves_with, reader.spatial)):
+    if fold is None or len(reads := reader.reads_of(producer.tensor)) != 1:
         return None
-    if size(reader.value) + size(producer.value) > _MAX_NODES or not reader.is_affine(use):
+    (use,) = reads
+    if not reader.is_affine(use) or not all(map(use.moves_with, reader.spatial)):
         return None
-    if not all(it.exact for load in loads for it in load.indices):
+    if producer.value.exact or size(reader.value) + size(producer.value) > _MAX_NODES:
+        return None
+    # A piece's facts take all its loops to run, so they would undo a guard such as `n > 0` in the epilogue.
+    if not all(facts.nonnegative(extent - 1) for extent in fold.extents.values()):
         return None
     # The fold runs at every point, also where a guard would have skipped the load.
     if not all(

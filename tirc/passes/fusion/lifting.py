@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Final, NamedTuple
 
 from tirc.analysis.graph.calls import Passing
-from tirc.analysis.reduction import needs_licence, update_of
+from tirc.analysis.reduction import Update, needs_licence, update_of
 from tirc.analysis.scope import entry_facts
 from tirc.arith import ONE, ZERO, Facts, Linear
 from tirc.ir import INT64, Alloc, Binary, Buffer, BufferUse, Const, Expr, For, Let, Load, PrimFunc, Store, Var
@@ -102,10 +102,23 @@ def _definition(stage: Stage, entry: Facts) -> Definition | None:
     store = replace(store, indices=Rewriter(units).exprs(store.indices), value=substitute(store.value, units))
     if block.init is None:
         return None if own or stage.reducing else Definition(store, stops, tuple(axes), None, block.name)
-    if update_of(store) is None and store.buffer.dtype.is_index:
-        return None  # with a constant in place of its total, a comparison would cease to wrap
     start = _start(stage)
-    return None if start is None else Definition(store, stops, tuple(axes), start, block.name)
+    if start is None or (start.exact and _plain_update(store) is None):
+        return None  # with an exact constant in place of its total, a comparison would cease to wrap
+    return Definition(store, stops, tuple(axes), start, block.name)
+
+
+def _plain_update(store: Store) -> Update | None:
+    """`store` as `total op operand`, where the operand does not look at the total."""
+    update = update_of(store)
+    return update if update and update.held not in subexprs(update.operand) else None
+
+
+def _may_reorder(store: Store, strict_float: bool) -> bool:
+    update = _plain_update(store)
+    return update is not None and (
+        update.is_exact or (needs_licence(store.buffer.dtype) and not strict_float)
+    )
 
 
 def _normal(load: Load, facts: Facts) -> Load:
@@ -199,9 +212,7 @@ def _piece(
     reducing = {loops[var]: extent for var, extent in extents.items() if var not in axes}
     fold = None
     if start is not None and any(extent.value != 1 for extent in reducing.values()):
-        update = update_of(store)
-        is_licensed = needs_licence(total.dtype) and not strict_float
-        fold = Fold(reducing, total, start, value, update is not None and (update.is_exact or is_licensed))
+        fold = Fold(reducing, total, start, value, _may_reorder(store, strict_float))
         value = total
     elif start is not None:
         value = substitute(value, {total: start, **dict.fromkeys(reducing, Const(0, INT64))})

@@ -15,7 +15,7 @@ from math import prod
 from typing import Final
 
 from tirc.arith import Linear, Test, to_condition
-from tirc.ir import INT32, INT64, Binary, Buffer, Cast, DType, Load, Select
+from tirc.ir import INT32, INT64, Binary, Buffer, Cast, DType, Load, Select, Var
 from tirc.ir.build import cast, integer
 from tirc.ir.dtype import dtype
 from tirc.ir.rewrite import substitute
@@ -69,12 +69,11 @@ class Weights:
     def _word_size(self, piece: Piece) -> int:
         """How many steps of the fold one instruction takes."""
         match piece.fold and piece.fold.step:
-            case Binary("+", _, Binary("*", Cast(Load() as a), Cast(Load() as b))) as step if (
-                step.dtype is INT32
-            ):
-                count = products_per_lane(
-                    self._hardware.features, self._hardware.vector_bytes, a.dtype, b.dtype
-                )
+            case Binary("+", Var() as total, Binary("*", Cast(Load() as a), Cast(Load() as b))):
+                hardware = self._hardware
+                count = products_per_lane(hardware.features, hardware.vector_bytes, a.dtype, b.dtype)
+                if total.dtype is not INT32:
+                    return 1
                 return count if count and piece.reducing[-1].size % count == 0 else 1
         return 1
 

@@ -173,7 +173,8 @@ class _Finder:
 
 def _may_mask(nest: Nest, facts: Facts, stmt: For | If) -> bool:
     """Whether `stmt`'s bounds can be evaluated early, and idle lanes computed, without failing."""
-    return not any(facts.may_divide_by_zero(expr) for expr in (nest.value, *stmt.exprs))
+    values = [it.value for it in (nest, nest.last) if it is not None]
+    return not any(facts.may_divide_by_zero(expr) for expr in (*values, *stmt.exprs))
 
 
 def _guarded(nest: Nest, branch: If, facts: Facts) -> Nest | None:
