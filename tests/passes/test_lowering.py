@@ -19,7 +19,8 @@ def lowered(params, body, **inputs):
     text = kernel(params, body)
     module = transform(text, *lowering(), **inputs)
     assert_equal_arrays(interpret(text, **inputs), run_native(text, **inputs))
-    return [line[4:] for line in str(module).partition("):\n")[2].splitlines() if ".view(" not in line]
+    lines = str(module).partition("):\n")[2].splitlines()
+    return [line[4:] for line in lines if ".view(" not in line and "T.func_attr(" not in line]
 
 
 SUM = """\

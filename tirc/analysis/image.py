@@ -60,6 +60,10 @@ def covers(write: Access, read: Access, outer: Facts, *, in_time: bool = False) 
 
 def plainly_reaches(source: Touch, point: Touch, fixed: frozenset[Var]) -> bool:
     """Whether ranges alone show that `point` always lies in the `image` of `source`."""
+    for index, value in zip(source.indices, point.indices, strict=True):
+        (low, high), (least, most) = source.facts.plain_bounds(index), point.facts.plain_bounds(value)
+        if high < least or most < low:  # as for most pairs in unrolled code
+            return False
     formula = _box_image(source, point, fixed)
     return formula is not None and point.facts.reduce(formula) is True
 
