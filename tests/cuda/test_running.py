@@ -173,7 +173,10 @@ def test_a_second_call_only_launches(driver):
     run(*args)
     driver.calls.clear()
     run(*args)
-    assert not any("Mem" in it for it in driver.calls) and driver.calls.count("cuLaunchKernel") == 1
+    assert (
+        not any("Mem" in it or "Pointer" in it for it in driver.calls)
+        and driver.calls.count("cuLaunchKernel") == 1
+    )
     del run, args
     assert driver.blocks == {}
 

@@ -94,7 +94,7 @@ def compile(
     threads       for parallel loops; by default, one for each core
     libs          extern kernels: paths of .so, .c or .py files, or a dict of callables
     constants     arrays for parameters of a graph function, by name: copied, and left out of the call
-    target        the CPU to generate code for; by default, the host's
+    target        a CPU to generate code for, or "cuda" for the GPU; by default, the host's CPU
     strict_float  never reorder a reduction or fuse its multiply-adds
     unchecked     drop the run-time checks of accesses that were not proved in bounds
     interpret     run the program as written in the interpreter, and generate no code

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from math import prod
 from types import SimpleNamespace
 from typing import Any, Final
@@ -76,16 +77,18 @@ class Outline(np.ndarray[Any, Any]):
     __str__ = __repr__
 
 
+def interface_of(param: Buffer | Var, arg: object) -> Mapping[str, Any] | None:
+    """How `arg` describes itself, if it is on a device."""
+    try:
+        return getattr(arg, "__cuda_array_interface__", None)
+    except (RuntimeError, TypeError) as refusal:  # as from a tensor that requires gradients
+        message = f"the array for {param.name} does not lend its memory: {refusal}"
+        raise TircError(message, param.span) from None
+
+
 def outline_of(param: Buffer | Var, arg: object) -> object:
     """An `Outline` if `arg` is on a device, and else `arg` itself."""
-    if isinstance(arg, np.ndarray):
-        return arg
-    try:
-        interface = getattr(arg, "__cuda_array_interface__", None)
-    except (RuntimeError, TypeError) as refusal:  # as from a tensor that requires gradients
-        raise TircError(
-            f"the array for {param.name} does not lend its memory: {refusal}", param.span
-        ) from None
+    interface = interface_of(param, arg)
     if interface is None:
         return arg
     if interface.get("mask") is not None:

@@ -16,7 +16,7 @@ import numpy as np
 from tirc.analysis.effects import written_params
 from tirc.backend.arguments import bind_arguments
 from tirc.backend.cuda.alignment import promised
-from tirc.backend.cuda.arrays import Block, Outline, outline_of
+from tirc.backend.cuda.arrays import Block, Outline, interface_of, outline_of
 from tirc.backend.cuda.driver import Gpu
 from tirc.backend.cuda.host import Runner, Values
 from tirc.backend.cuda.program import Program
@@ -46,6 +46,8 @@ class CudaKernel:
         self._written = written_params(program.module, program.func)
         self._runner, self._lock = Runner(program, gpu), threading.Lock()
         self._copies: dict[Buffer | Var, Block] = {}
+        #: The arguments of the last call as text, and what they gave, if nothing had to be copied.
+        self._last: tuple[str, Values] | None = None
 
     def __call__(self, *args: object) -> None:
         with self._turn():
@@ -81,6 +83,17 @@ class CudaKernel:
             yield
 
     def _arguments(self, args: Sequence[object]) -> tuple[Values, dict[Buffer | Var, _Staged]]:
+        params, key = self.program.func.params, None
+        if len(args) == len(params):
+            described = [interface_of(param, arg) or arg for param, arg in zip(params, args, strict=True)]
+            key = repr(described) if all(isinstance(it, dict | int | float) for it in described) else None
+        if self._last is not None and self._last[0] == key:
+            return self._last[1], {}
+        values, staged = self._checked(args)
+        self._last = None if staged or key is None else (key, values)
+        return values, staged
+
+    def _checked(self, args: Sequence[object]) -> tuple[Values, dict[Buffer | Var, _Staged]]:
         func = self.program.func
         outlines = [*map(outline_of, func.params, args), *args[len(func.params) :]]
         values: Values = dict(bind_arguments(self.program.module, func, outlines, self._written).items())
