@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Final, NamedTuple
 
 from tirc.analysis.scope import entry_facts, facts_after
+from tirc.arith import Facts
 from tirc.errors import TircError
 from tirc.ir import Alloc, Assert, Block, Buffer, Let, PrimFunc, Stmt
 from tirc.ir.walk import buffers_used, statements
@@ -67,7 +69,14 @@ class Graph:
 
     def stage(self, block: BlockRef) -> Stage | None:
         """The block's stage as it is now, if it is still a free one."""
-        return self._index.stages.get(block.identity)
+        try:
+            top = self.sch.block(block).path[0]
+        except TircError:  # a step has removed it
+            return None
+        if top.stmt not in self._nests:  # the whole index would cost as much as all the stages
+            self._learn(top.stmt, top.facts)
+        stage = self._free(top.stmt)
+        return stage if stage and stage.block.identity is block.identity else None
 
     def inner_stage(self, loop: LoopRef) -> Stage | None:
         """The nest that starts at `loop`, as a stage of its own."""
@@ -76,7 +85,8 @@ class Graph:
 
     @property
     def may_fuse(self) -> bool:
-        return len(self._index.positions) <= _MAX_FUSED_NESTS
+        nests = (stmt for stmt in reversed(self.sch.func.body) if not isinstance(stmt, Alloc))
+        return next(islice(nests, _MAX_FUSED_NESTS, None), None) is None
 
     def is_temporary(self, buffer: Buffer) -> bool:
         return buffer in self._index.temporaries
@@ -122,6 +132,11 @@ class Graph:
         nest = self._nests[stmt]
         return nest.stage if self._is_free(nest) else None
 
+    def _learn(self, stmt: Stmt, facts: Facts) -> None:
+        unscheduled = is_unscheduled(stmt)
+        stage = stage_of(stmt, facts) if unscheduled else None
+        self._nests[stmt] = _Nest(blocks_in((stmt,)), tuple(buffers_used((stmt,))), unscheduled, stage)
+
     @property
     def _index(self) -> _Index:
         func = self.sch.func
@@ -134,11 +149,7 @@ class Graph:
                 index.temporaries.add(stmt.buffer)
                 continue
             if stmt not in self._nests:
-                unscheduled = is_unscheduled(stmt)
-                stage = stage_of(stmt, facts.forget_memory()) if unscheduled else None
-                self._nests[stmt] = _Nest(
-                    blocks_in((stmt,)), tuple(buffers_used((stmt,))), unscheduled, stage
-                )
+                self._learn(stmt, facts.forget_memory())
             index.positions[stmt] = position
             for buffer in self._nests[stmt].buffers:
                 index.users.setdefault(buffer, []).append(stmt)
