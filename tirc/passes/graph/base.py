@@ -137,8 +137,8 @@ class GraphPass(Pass):
     needs: ClassVar[tuple[Prerequisite, ...]] = ()
 
     def __call__(self, module: Module, context: Context | None = None) -> Module:
-        for graph in module.graphs:
-            for first in self.needs:
+        for first in self.needs:
+            for graph in module.graphs:
                 if first in left_in(graph):
                     what, span = left_in(graph)[first]
                     raise TircError(f"{self.name} cannot take {what}", span, hint=f"run {first} first")
