@@ -74,3 +74,22 @@ def test_the_wrong_kind_of_option_is_named(keyword):
 def test_verify_takes_constants():
     weights = {"w": np.eye(32, dtype=np.float32)}
     assert api.verify(EXAMPLES / "residual.tir", constants=weights, trials=1)
+
+
+def test_a_broken_installed_pass_does_not_hide_the_others(tirc, folder, monkeypatch):
+    (info := folder / "site/broken-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: broken\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[tirc.passes]\ngone = no_such_module:Gone\n")
+    monkeypatch.syspath_prepend(info.parent)
+    done = tirc("passes", status=1)
+    assert "simplify" in done.stdout and "no_such_module" in done.stderr and "importlib" not in done.stderr
+
+
+def test_saved_inputs_name_the_function_that_takes_them(tirc, folder):
+    (folder / "a.tir").write_text(PAIRED)
+    (folder / "b.tir").write_text(PAIRED.replace("A[i] + B[i]", "A[i] - B[i]"))
+    assert "for --func add --inputs" in tirc("verify a.tir b.tir --func add", status=1).stderr
+
+
+def test_verify_does_not_compare_the_interpreter_with_itself(tirc):
+    assert "needs --target cuda" in tirc("verify matmul.tir --interpret", status=2).stderr

@@ -118,10 +118,11 @@ def _starting(typed: str, words: Iterable[str]) -> list[CompletionItem]:
 
 def _passes(typed: str) -> list[CompletionItem]:
     """In a list, it is the last name that completes."""
-    from tirc.driver.graph_pipelines import PASSES, PIPELINES
+    from tirc.driver.graph_pipelines import PIPELINES
+    from tirc.driver.plugins import KnownPasses
 
     earlier = typed[: typed.rfind(",") + 1]
-    return _starting(typed, (earlier + name for name in (*PASSES, *PIPELINES)))
+    return _starting(typed, (earlier + name for name in (*KnownPasses(), *PIPELINES)))
 
 
 def _targets(typed: str) -> list[CompletionItem]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from inspect import cleandoc
 from textwrap import fill, indent
 
@@ -10,12 +11,12 @@ import click
 
 from tirc.cli.common import command
 from tirc.cli.compiling import plugin_option
-from tirc.cli.streams import stdout
+from tirc.cli.streams import stderr, stdout
 from tirc.driver.graph_pipelines import PIPELINES
 from tirc.driver.options import OptionError
 from tirc.driver.plugins import KnownPasses
 from tirc.driver.specs import options_of, spec_of
-from tirc.errors import suggest
+from tirc.errors import TircError, suggest
 from tirc.passes.base import Pass
 
 _WIDTH = 100
@@ -24,28 +25,42 @@ _WIDTH = 100
 @command("tirc passes", "tirc passes simplify")
 @click.argument("name", required=False)
 @plugin_option
-def passes(name: str | None, plugins: tuple[str, ...]) -> None:
+def passes(name: str | None, plugins: tuple[str, ...]) -> bool:
     """List the passes, their options and the named pipelines.
 
     With NAME, describe that one in full.
     """
     known = KnownPasses(plugins)
     if name is None:
-        stdout.write(_overview(known))
-    elif name in known:
+        return _list(known)
+    if name in known:
         stdout.write(_description(known[name]))
     elif name in PIPELINES:
         stdout.write(",".join(map(spec_of, PIPELINES[name]())) + "\n")
     else:
         hint = suggest(name, [*known, *PIPELINES]) or "`tirc passes` lists them"
         raise OptionError(f"no pass is called {name}", hint=hint)
+    return False
+
+
+def _list(known: KnownPasses) -> bool:
+    """An installed pass that does not load is reported after the others. True if there is one."""
+    loaded, errors = {}, []
+    for name in known:
+        try:
+            loaded[name] = known[name]
+        except TircError as error:
+            errors.append(error.diagnostic)
+    stdout.write(_overview(loaded))
+    stderr.report(*errors)
+    return bool(errors)
 
 
 def _width() -> int:
     return min(stdout.width or _WIDTH, _WIDTH)
 
 
-def _overview(known: KnownPasses) -> str:
+def _overview(known: Mapping[str, type[Pass]]) -> str:
     column = max(map(len, [*known, *PIPELINES])) + 4
 
     def entry(name: str, text: str) -> str:

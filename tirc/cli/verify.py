@@ -60,6 +60,8 @@ def verify(
         click.get_current_context().fail(
             "--emit-schedule prints in place of a result; give it to `tirc lower`"
         )
+    if interpret and job.compilation.context.device is None:
+        click.get_current_context().fail("--interpret runs a GPU's code, so it needs --target cuda")
     passes, given = read_passes(specs, plugins), given_arguments(inputs, named)
     given |= load_constants(job.compilation.options.constants, given)
     job.verifying.choose(given, dict(sizes), seed, trials, save)
@@ -69,7 +71,7 @@ def verify(
         verdict = verified(job.compilation, first, second, passes, job.verifying.settings, machine)
     job.finish()
     if verdict.difference:
-        stderr.report(saved(verdict.difference.diagnostic, verdict.difference.inputs, save))
+        stderr.report(saved(*verdict.difference, save))
     elif verdict:
         stdout.line(str(verdict))
     else:

@@ -56,11 +56,11 @@ class Verifying:
         try:
             self._each(step)
         except ResultsDiffer as error:
-            error.diagnostic = saved(error.diagnostic, error.inputs, self._save)
+            error.diagnostic = saved(error.diagnostic, error.inputs, error.func, self._save)
             raise
 
 
-def saved(difference: Diagnostic, inputs: Mapping[str, Array], path: str) -> Diagnostic:
+def saved(difference: Diagnostic, inputs: Mapping[str, Array], func: str, path: str) -> Diagnostic:
     """Saves the inputs that show a difference, and adds where they are."""
     from tirc.driver.arrays import save_arrays
 
@@ -68,4 +68,5 @@ def saved(difference: Diagnostic, inputs: Mapping[str, Array], path: str) -> Dia
         save_arrays(path, inputs)
     except TircError as error:
         return difference._replace(hint=f"the inputs are not saved: {error.diagnostic.message}")
-    return difference._replace(hint=f"the inputs are saved in {path}, for --inputs")
+    options = "--inputs" if func == "main" else f"--func {func} --inputs"
+    return difference._replace(hint=f"the inputs are saved in {path}, for {options}")

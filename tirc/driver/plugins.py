@@ -6,6 +6,7 @@ only when a name is not one of tirc's own, and a pass is imported only when it i
 
 from __future__ import annotations
 
+import importlib
 import os
 import re
 import sys
@@ -105,7 +106,8 @@ def _loading(what: str, load: Callable[[], _T]) -> _T:
 
         if error.__traceback__ and error.__traceback__.tb_next:
             error.__traceback__ = error.__traceback__.tb_next  # past `load`, to the user's own code
-        raise TircError(f"cannot load {what}: {describe(error)}", notes=raised_at(error)) from None
+        notes = [it for it in raised_at(error) if it.span and it.span.source.name != importlib.__file__]
+        raise TircError(f"cannot load {what}: {describe(error)}", notes=notes) from None
 
 
 def _checked(cls: object, origin: str) -> type[Pass]:

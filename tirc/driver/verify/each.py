@@ -27,11 +27,11 @@ from tirc.ir.walk import expressions
 
 
 class ResultsDiffer(TircError):
-    """A step changed the results. `inputs` has the arguments that show it."""
+    """A step changed the results. `inputs` has the arguments of `func` that show it."""
 
     def __init__(self, difference: Difference) -> None:
         super().__init__(difference.diagnostic.message)
-        self.diagnostic, self.inputs = difference
+        self.diagnostic, self.inputs, self.func = difference
 
 
 class EachStep:
@@ -66,8 +66,10 @@ class EachStep:
             names = [step.before.main(func).name] if has_inputs else entries(step.before, func)
             verdict = joined(self._verdicts(step, after, names, sides, are_entries=True))
         if verdict.difference:
-            diagnostic, inputs = verdict.difference
-            raise ResultsDiffer(Difference(diagnostic._replace(span=step.span or diagnostic.span), inputs))
+            diagnostic, inputs, func = verdict.difference
+            raise ResultsDiffer(
+                Difference(diagnostic._replace(span=step.span or diagnostic.span), inputs, func)
+            )
         self._remark(step, verdict.obstacles)
 
     def _remark(self, step: Step, obstacles: Iterable[Diagnostic]) -> None:

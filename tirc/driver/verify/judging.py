@@ -79,7 +79,7 @@ class Case(NamedTuple):
         span = self.trial.signature.params[key].span if isinstance(key, int) else span
         where = note(f"this happens{'' if entry == 'main' else f' in {entry},'} on {self.trial.description}")
         diagnostic = Diagnostic("error", self.sides.headline, span, (*notes, where))
-        return Verdict(1, Difference(diagnostic, self.trial.by_name))
+        return Verdict(1, Difference(diagnostic, self.trial.by_name, entry))
 
     def _name(self, key: Key) -> str:
         return key if isinstance(key, str) else self.trial.signature.params[key].name

@@ -22,6 +22,8 @@ class Difference(NamedTuple):
     diagnostic: Diagnostic
     #: The arguments that show it, by name.
     inputs: Mapping[str, Array]
+    #: The function that takes them.
+    func: str
 
 
 @dataclass(frozen=True)
