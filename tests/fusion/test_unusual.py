@@ -39,3 +39,16 @@ def test_a_tensor_that_a_narrow_index_reads_is_not_cut_into_tiles():
     net = Net()
     x, w = net.conv(net.input(1, 2, 75, 6), 48), net.weights(8, 48)
     fused(net, net.op((1, 8, 75, 6), f'@ + {x}[a, r, T.Cast("int16", c), d] * {w}[b, r]', (48,)))
+
+
+def test_a_constant_that_may_be_empty_is_not_packed():
+    net = Net()
+    x, w = net.input("n", 8), net.weights("n", 16, 8)
+    fused(net, net.op(("n", 16), f"@ + {x}[a, r] * {w}[0, b, r]", (8,)))
+
+
+def test_the_zeros_of_a_transposed_convolution_are_summed_ahead_only_from_constants():
+    net = Net()
+    x, scale, w = net.input("n", 4, 5), net.input("n"), net.weights(16, 4, 4)
+    spread = net.op(("n", 4, 9), f"T.if_then_else(c % 2 == 0, {x}[a, b, c // 2], 0.0)")
+    fused(net, net.op(("n", 16, 6), f"@ + {spread}[a, r, c + s] * {w}[b, r, s] * {scale}[0]", (4, 4)))

@@ -220,6 +220,8 @@ class Linear:
 
     def slope(self, var: Var) -> Linear | None:
         """How much the form grows with each unit of `var`, if that does not depend on `var`."""
+        if self.terms.keys() == self.vars:  # a plain sum of variables, as most forms are
+            return Linear(self.terms.get(var, 0))
         slope, rest = self.factor(var)
         return None if var in slope.vars or var in rest.vars else slope
 

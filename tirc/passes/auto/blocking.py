@@ -8,24 +8,17 @@ task. The price is a mean over several numbers of threads, so the choice depends
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import permutations, product
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, permutations, product
 from math import prod
-from typing import Final, NamedTuple, TypeAlias
+from typing import Final, NamedTuple
 
 from tirc.passes.auto.contractions import Contraction, Side
-from tirc.passes.auto.stages import Loop, Use, guess
+from tirc.passes.auto.costs import FETCH, TASK, Block, ceil_div, reach, turns_for
+from tirc.passes.auto.stages import Loop
 from tirc.passes.hardware import DENSE_STRIDE, Hardware, products_per_lane
 
-#: How many iterations of each loop one task, or one pass of it, has.
-Block: TypeAlias = Mapping[Loop, int]
-
-#: Numbers of threads, and how much each counts.
-_THREADS: Final = {2: 0.75, 4: 0.15, 8: 0.07, 16: 0.03}
-#: The cycles that starting a task takes.
-TASK: Final = 600
-#: In cycles for each byte from beyond the second cache: if the core waits, and if it computes meanwhile.
-FETCH: Final = 1 / 20
+#: In cycles for each byte from beyond the second cache, if the core computes meanwhile.
 _PREFETCH: Final = 1 / 100
 #: In cycles, for the prefetchers to find a new row.
 _RESTART: Final = 40
@@ -55,32 +48,12 @@ class Blocking(NamedTuple):
     cycles: float
 
 
-def reach(use: Use, block: Block) -> int:
-    """How many elements of `use` the iterations of `block` touch."""
-    total = 1
-    for index in use.indices:
-        moving = {loop: size for loop, size in block.items() if loop.var in index.vars}
-        slopes = ((index.slope(loop.var), size) for loop, size in moving.items())
-        span = 1 + sum((size - 1) * (1 if slope is None else abs(guess(slope))) for slope, size in slopes)
-        total *= min(span, prod(moving.values()))
-    return total
-
-
-def _ceil(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def turns_for(tasks: int) -> float:
-    """`tasks`, and the turns in which a thread waits for the last of them."""
-    return sum(share * count * (_ceil(tasks, count) + 0.02) for count, share in _THREADS.items())
-
-
 def even_block(loop: Loop, most: int, multiple: int = 1) -> int:
     """The size, about `most` at most, of equal blocks of `loop`."""
     if loop.extent is None:
         return max(multiple, most // multiple * multiple)
-    size = _ceil(loop.extent, _ceil(loop.extent, max(most, 1)))
-    return min(loop.extent, _ceil(size, multiple) * multiple)
+    size = ceil_div(loop.extent, ceil_div(loop.extent, max(most, 1)))
+    return min(loop.extent, ceil_div(size, multiple) * multiple)
 
 
 def _sizes(loop: Loop, multiple: int) -> list[int]:
@@ -89,8 +62,8 @@ def _sizes(loop: Loop, multiple: int) -> list[int]:
     if loop.extent is None:
         sizes.add(even_block(loop, loop.size // 2 + multiple - 1, multiple))
     else:
-        shares = [_ceil(loop.extent, count) for count in (1, 2, 4, 8, 16, 32, 64) if count <= loop.extent]
-        sizes |= {min(loop.extent, _ceil(size, multiple) * multiple) for size in shares}
+        shares = [ceil_div(loop.extent, count) for count in (1, 2, 4, 8, 16, 32, 64) if count <= loop.extent]
+        sizes |= {min(loop.extent, ceil_div(size, multiple) * multiple) for size in shares}
         sizes |= {size for size in shares if loop.extent % size == 0}
     return sorted(sizes)
 
@@ -165,10 +138,8 @@ class _Model:
         """How many points along the lanes every access walks as one axis."""
         run = block[self._across.loops[-1]]
         uses = self._stage.write, self._across.operand
-        for outer, inner in zip(self._across.loops[-2::-1], self._across.loops[::-1], strict=False):
-            if block[inner] != inner.extent or any(
-                use.stride(outer) != (use.stride(inner) or 0) * inner.size for use in uses
-            ):
+        for inner, outer in pairwise(self._across.loops[::-1]):
+            if block[inner] != inner.extent or not all(use.continues(outer, inner) for use in uses):
                 break
             run *= block[outer]
         return run
@@ -211,7 +182,7 @@ class _Model:
     def _slowdown(self, block: Block, rows: int) -> float:
         """How much longer than at the peak rate the register tiles take: for idle lanes, and for loads."""
         run, registers = self._run(block), self._hardware.registers
-        vectors = _ceil(run, self._lanes)
+        vectors = ceil_div(run, self._lanes)
         wide = min(vectors, registers // 8)
         tall = min(rows, (registers - 4) // wide)
         busy = max(1.0, max(wide + tall, 8) / (wide * tall)) + 0.2 / wide + 0.4 / tall
@@ -221,8 +192,8 @@ class _Model:
         """The cycles of all threads together, with those in which they wait."""
         spatial = self._stage.spatial
         shared = [loop for loop in spatial if whole is None or loop not in whole.loops]
-        one = self._task(block) * prod(_ceil(it.size, block[it]) for it in spatial if it not in shared)
-        tasks = prod(_ceil(loop.size, block[loop]) for loop in shared)
+        one = self._task(block) * prod(ceil_div(it.size, block[it]) for it in spatial if it not in shared)
+        tasks = prod(ceil_div(loop.size, block[loop]) for loop in shared)
         # A symbolic batch may well be 1, so the other loops must balance the threads.
         batches = prod(loop.size for loop in shared if loop.extent is None and block[loop] == 1)
         turns = batches * turns_for(tasks // batches)

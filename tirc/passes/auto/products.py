@@ -18,8 +18,9 @@ from typing import Final, NamedTuple
 from tirc.errors import TircError
 from tirc.ir import Load, Var
 from tirc.ir.stmt import BLOCKED, MASKED_EDGES
-from tirc.passes.auto.blocking import Blocking, choose_blocking, even_block, reach
+from tirc.passes.auto.blocking import Blocking, choose_blocking, even_block
 from tirc.passes.auto.contractions import Contraction, Side, contraction_of, is_contraction
+from tirc.passes.auto.costs import reach
 from tirc.passes.auto.digits import split_digits
 from tirc.passes.auto.graph import Graph
 from tirc.passes.auto.stages import Loop, Stage
@@ -143,8 +144,9 @@ def _producers(graph: Graph, found: Contraction, blocking: Blocking) -> list[Blo
         each = reach(side.operand, block)
         repeated = (tasks * each / producer.points - 1) * producer.work
         is_regular = not any(use.is_indirect for use in producer.reads)
-        if is_regular and repeated <= max(_REPEATED * stage.points, producer.work / 4):
-            chosen += [producer.ref] if each * buffer.dtype.bytes <= graph.hardware.l2 // 2 else []
+        fits = each * buffer.dtype.bytes <= graph.hardware.l2 // 2
+        if is_regular and fits and repeated <= max(_REPEATED * stage.points, producer.work / 4):
+            chosen.append(producer.ref)
     return chosen
 
 
@@ -193,7 +195,8 @@ def _chain_from(graph: Graph, first: Stage) -> _Chain | None:
             return None
         for consumer in consumers:
             known = ends if is_contraction(consumer) else members
-            known += [] if consumer in known else [consumer]
+            if consumer not in known:
+                known.append(consumer)
         if len(members) > _MOST_STAGES:
             return None
     middle = tuple(stage for stage in graph.stages if stage in members[1:])

@@ -81,6 +81,10 @@ class Use(NamedTuple):
                 total += guess(slope) * stride
         return total
 
+    def continues(self, outer: Loop, inner: Loop) -> bool:
+        """Whether it walks the two loops as it would one."""
+        return self.stride(outer) == (self.stride(inner) or 0) * inner.size
+
     @property
     def is_indirect(self) -> bool:
         """Whether an index comes from memory."""

@@ -1,9 +1,14 @@
 """Optimisation across the calls of a graph function, from their kernels' loops alone.
 
 A kernel that only defines tensors, element by element, is *lifted* to `formulas`. Those of a run of calls
-make one network, in which no call is left: `inlining` merges formulas, `layouts` orders their dimensions,
-`chains` finds those that run tile by tile, and `kernels` writes out new kernels and their calls.
-A formula has no state and cannot fail, so computing an element earlier, later or twice changes nothing.
+make one `network`, in which no call is left. A formula has no state and cannot fail, so computing an element
+earlier, later or twice changes nothing.
+
+    runs, lifting               from calls to a network, and back
+    inlining, in_place          fewer tensors are stored; `cutting` prepares formulas for that
+    layouts, phases, weights    the order of dimensions, and the packing of constants
+    planning, chains, prices    which formulas run together, tile by tile
+    kernels                     those steps in order, and then kernels of `tasks`, `nests` and `blocks`
 
 These modules load when the pass runs.
 """

@@ -12,7 +12,8 @@ from typing import NamedTuple, TypeAlias
 
 from tirc.arith import Linear
 from tirc.ir import Buffer, Var
-from tirc.passes.fusion.formulas import Formula, Network, Piece
+from tirc.passes.fusion.formulas import Formula, Piece
+from tirc.passes.fusion.network import Network
 
 #: The iterations that a task takes of each loop that is cut.
 Tile: TypeAlias = Mapping[Var, int]
@@ -83,17 +84,22 @@ def twin_loop(root: Piece, var: Var, other: Piece) -> Var | None:
 
 
 def riders(root: Piece, formula: Formula, tile: Tile) -> Iterator[Piece]:
-    """A piece that only fills may ride in one task, provided that there is a task."""
+    """The pieces that the root's tasks can run: those that share its cut loops, and those that only fill.
+
+    One of the latter runs in a single task, so there must be a task whatever the sizes are.
+    """
     for piece in formula:
         apart = [var for var in tile if not twin_loop(root, var, piece)]
-        if piece is not root and not piece.fold and not (apart and piece.loads):
-            yield from (piece,) if all(root.extents[var].value for var in apart) else ()
+        may_ride = not apart or (not piece.loads and all(root.extents[var].value for var in apart))
+        if piece is not root and not piece.fold and may_ride:
+            yield piece
 
 
 def member_of(net: Network, reader: Piece, tensor: Buffer) -> Member | None:
+    """`tensor` as a member before `reader`. A dimension without a window is held whole."""
     uses, formula = reader.reads_of(tensor), net.formulas[tensor]
     depths = {loop.var: loop.extent for loop in reader.reducing}
-    if not all(map(reader.is_affine, uses)):
+    if not reader.is_affine(*uses):
         return None
 
     def window(at: int) -> Window | None:

@@ -1,4 +1,4 @@
-"""Tensors as formulas, and a network of them.
+"""Tensors as formulas.
 
     for y, x in T.grid(56, 56):                 a piece with the loops y and x,
         total = 0.0                             a fold, which is optional,
@@ -11,11 +11,11 @@ The pieces of a tensor's formula write each of its elements once. Every load is 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
-from typing import NamedTuple, TypeAlias
+from typing import Final, NamedTuple, TypeAlias
 
 from tirc.arith import ONE, ZERO, Facts, Linear, to_expr
 from tirc.arith.simplify import simplify_value
@@ -23,12 +23,15 @@ from tirc.errors import Span
 from tirc.ir import INT64, Buffer, Const, Expr, Load, Var
 from tirc.ir.graph import Binding
 from tirc.ir.rewrite import Rewriter
-from tirc.ir.walk import subexprs, variables
+from tirc.ir.walk import subexprs
 from tirc.passes.auto.stages import Loop, Use, guess, use_of
 from tirc.schedule.inverse import put
 
 #: Loops from 0, outermost first. None has just one iteration.
 Extents: TypeAlias = Mapping[Var, Linear]
+
+#: How many sets of loops, and how many tensors, have their descriptions remembered.
+_RECENT: Final = 256
 
 
 def index_of(form: Linear, facts: Facts) -> Expr:
@@ -63,10 +66,13 @@ class Piece:
 
     @cached_property
     def facts(self) -> Facts:
-        facts = self.sizes
-        for var, extent in {**self.extents, **(self.fold.extents if self.fold else {})}.items():
-            facts = facts.declare(var, ZERO, extent - 1)
-        return facts
+        """They take every loop to run, those of the fold too."""
+        return _inside(self.sizes, (*self.extents.items(), *self.depths.items()))
+
+    @property
+    def depths(self) -> Extents:
+        """The loops of the fold."""
+        return self.fold.extents if self.fold else {}
 
     @cached_property
     def spatial(self) -> tuple[Loop, ...]:
@@ -76,8 +82,7 @@ class Piece:
 
     @cached_property
     def reducing(self) -> tuple[Loop, ...]:
-        extents = self.fold.extents if self.fold else {}
-        return tuple(Loop(var, it.value, guess(it), True) for var, it in extents.items())
+        return tuple(Loop(var, it.value, guess(it), True) for var, it in self.depths.items())
 
     @property
     def loops(self) -> tuple[Loop, ...]:
@@ -101,12 +106,15 @@ class Piece:
 
     @cached_property
     def write(self) -> Use:
-        return use_of(self.tensor, self.place, self.facts)
+        return self._use(self.tensor, self.place)
 
     @cached_property
     def loads(self) -> Mapping[Load, Use]:
         found = dict.fromkeys(node for node in subexprs(*self.exprs) if isinstance(node, Load))
-        return {it: use_of(it.buffer, map(self.facts.index, it.indices), self.facts) for it in found}
+        return {it: self._use(it.buffer, map(self.facts.index, it.indices)) for it in found}
+
+    def _use(self, tensor: Buffer, indices: Iterable[Linear]) -> Use:
+        return _use_of(tensor, self.sizes)._replace(indices=tuple(indices))
 
     @cached_property
     def reads(self) -> tuple[Use, ...]:
@@ -135,8 +143,14 @@ class Piece:
         """The reads with an index that is not exact. It may wrap, or come from memory or from the total."""
         return frozenset(use for load, use in self.loads.items() if not all(it.exact for it in load.indices))
 
-    def is_affine(self, use: Use) -> bool:
-        return use not in self.gathers and all(use.stride(it) is not None for it in self.loops)
+    def is_affine(self, *uses: Use) -> bool:
+        """Whether each of these reads moves in even steps."""
+        return self.gathers.isdisjoint(uses) and all(
+            use.stride(loop) is not None for use in uses for loop in self.loops
+        )
+
+    def gathers_from(self, tensor: Buffer) -> bool:
+        return any(use.buffer is tensor for use in self.gathers)
 
     def reads_of(self, tensor: Buffer) -> list[Use]:
         return [use for use in self.reads if use.buffer is tensor]
@@ -164,19 +178,22 @@ class Piece:
 
     def split(self, loop: Loop, size: Linear | int) -> Piece:
         """With two loops for one, of which the inner has `size` iterations. That divides its extent."""
-        high, low, inner = loop.var.fresh(), loop.var.fresh(), Linear(size) if isinstance(size, int) else size
+        high, low = loop.var.fresh(), loop.var.fresh()
+        inner = Linear(size) if isinstance(size, int) else size
 
         def finer(extents: Extents) -> Extents:
-            groups = (
-                {high: self.facts.divide(it, inner), low: inner} if var is loop.var else {var: it}
-                for var, it in extents.items()
-            )
-            return {var: it for group in groups for var, it in group.items()}
+            found: dict[Var, Linear] = {}
+            for var, extent in extents.items():
+                found |= (
+                    {high: self.facts.divide(extent, inner), low: inner} if var is loop.var else {var: extent}
+                )
+            return found
 
         point = {loop.var: Linear.of(high) * inner + Linear.of(low)}
-        return self.moved(point, finer(self.extents), finer(self.fold.extents if self.fold else {}))
+        return self.moved(point, finer(self.extents), finer(self.depths))
 
     def joining(self, other: Piece) -> Piece:
+        """As coming from the calls of `other` too."""
         return replace(self, calls=tuple(dict.fromkeys((*other.calls, *self.calls))))
 
     def solve(self, indices: Iterable[Linear], facts: Facts) -> dict[Var, Linear]:
@@ -189,6 +206,20 @@ class Piece:
             for var in sorted(weights, key=lambda var: -guess(weights[var])):
                 point[var], rest = facts.divmod(rest, weights[var])
         return point
+
+
+@lru_cache(_RECENT)
+def _inside(sizes: Facts, loops: tuple[tuple[Var, Linear], ...]) -> Facts:
+    """The versions of a piece share their facts, and so what those have worked out."""
+    facts = sizes
+    for var, extent in loops:
+        facts = facts.declare(var, ZERO, extent - 1)
+    return facts
+
+
+@lru_cache(_RECENT)
+def _use_of(tensor: Buffer, sizes: Facts) -> Use:
+    return use_of(tensor, (), sizes)
 
 
 def _without(extents: Extents, gone: Iterable[Var]) -> Extents:
@@ -208,100 +239,3 @@ class Loads(Rewriter):
 
 
 Formula: TypeAlias = tuple[Piece, ...]
-
-
-class Network:
-    """A tensor without a formula is an input."""
-
-    def __init__(self, sizes: Facts) -> None:
-        self.sizes = sizes
-        self.formulas: dict[Buffer, Formula] = {}
-        #: The tensors that the rest of the graph needs, laid out as it declares them.
-        self.pinned: set[Buffer] = set()
-        #: The tensors that are known before the first call of the graph.
-        self.constants: set[Buffer] = set()
-        self._readers: dict[Buffer, dict[Buffer, None]] = {}
-
-    def define(self, tensor: Buffer, formula: Formula) -> None:
-        for source in self.sources(tensor):
-            del self._readers[source][tensor]
-        self.formulas[tensor] = formula
-        for source in self.sources(tensor):
-            self._readers.setdefault(source, {})[tensor] = None
-
-    def spread_constants(self) -> None:
-        """A formula of constants is one too, unless it depends on a size."""
-        for tensor in self.in_order():
-            exprs = (expr for piece in self.formulas[tensor] for expr in piece.exprs)
-            is_fixed = self.sizes.sizes.isdisjoint(variables(*tensor.shape, *exprs))
-            if is_fixed and self.constants.issuperset(self.sources(tensor)):
-                self.constants.add(tensor)
-
-    def release(self, tensor: Buffer) -> None:
-        """Drops a formula if nothing needs it."""
-        if tensor in self.formulas and tensor not in self.pinned and not self.readers(tensor):
-            sources = self.sources(tensor)
-            self.define(tensor, ())
-            del self.formulas[tensor]
-            for source in sources:
-                self.release(source)
-
-    def relay(self, piece: Piece, place: Sequence[Linear]) -> Piece:
-        """Stores a whole formula in a new tensor. Each index of `place` is one of the piece's, or a loop."""
-        old = piece.tensor
-        kept = {index: at for at, index in enumerate(piece.place)}
-        extents = {Linear.of(var): index_of(it, self.sizes) for var, it in piece.extents.items()}
-        new = replace(old, shape=tuple(old.shape[kept[it]] if it in kept else extents[it] for it in place))
-
-        def relaid(reader: Piece) -> Piece:
-            def moved(load: Load) -> Expr:
-                if load.buffer is not old:
-                    return load
-                point = piece.solve(map(reader.facts.index, load.indices), reader.facts)
-                digits = {Linear.of(var): index_of(it, reader.facts) for var, it in point.items()}
-                return load.on(
-                    new, tuple(load.indices[kept[it]] if it in kept else digits[it] for it in place)
-                )
-
-            return reader.with_loads(moved)
-
-        self.define(new, (replace(piece, tensor=new, place=tuple(place)),))
-        for reader in self.readers(old):
-            self.define(reader, tuple(map(relaid, self.formulas[reader])))
-        self.release(old)
-        return self.formulas[new][0]
-
-    def sources(self, tensor: Buffer) -> list[Buffer]:
-        pieces = self.formulas.get(tensor, ())
-        return list(dict.fromkeys(load.buffer for piece in pieces for load in piece.loads))
-
-    def readers(self, tensor: Buffer) -> list[Buffer]:
-        return list(self._readers.get(tensor, ()))
-
-    def whole(self, tensor: Buffer) -> Piece | None:
-        """A formula's only piece."""
-        formula = self.formulas.get(tensor, ())
-        return formula[0] if len(formula) == 1 else None
-
-    def is_private(self, tensor: Buffer, reader: Buffer) -> bool:
-        """Whether `reader` is all that needs the formula of `tensor`, and is computed as often."""
-        return (
-            tensor in self.formulas
-            and tensor not in self.pinned
-            and self.readers(tensor) == [reader]
-            and (tensor in self.constants) == (reader in self.constants)
-        )
-
-    def in_order(self) -> list[Buffer]:
-        """The tensors with a formula, each after its sources."""
-        done: dict[Buffer, None] = {}
-
-        def visit(tensor: Buffer) -> None:
-            if tensor in self.formulas and tensor not in done:
-                for source in self.sources(tensor):
-                    visit(source)
-                done[tensor] = None
-
-        for tensor in self.formulas:
-            visit(tensor)
-        return list(done)

@@ -17,9 +17,11 @@ from tirc.ir.walk import buffers_used, expressions, statements, variables
 from tirc.passes.auto import FUSED
 from tirc.passes.fusion.blocks import blocks
 from tirc.passes.fusion.chains import Chain
-from tirc.passes.fusion.formulas import Network, Piece
-from tirc.passes.fusion.inlining import merge_formulas, write_in_place
+from tirc.passes.fusion.formulas import Piece
+from tirc.passes.fusion.in_place import write_in_place
+from tirc.passes.fusion.inlining import merge_formulas
 from tirc.passes.fusion.layouts import Lanes, Layouts
+from tirc.passes.fusion.network import Network
 from tirc.passes.fusion.phases import split_phases
 from tirc.passes.fusion.planning import Planner
 from tirc.passes.fusion.tasks import tasks

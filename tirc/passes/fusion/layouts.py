@@ -8,12 +8,15 @@ from it. So a network converts only at its edges, where a pinned tensor or an in
 from __future__ import annotations
 
 from functools import cache
+from itertools import pairwise
 from typing import Final, NamedTuple
 
 from tirc.arith import Linear
 from tirc.ir import Buffer
+from tirc.passes.auto.costs import ceil_div
 from tirc.passes.auto.stages import Loop
-from tirc.passes.fusion.formulas import Network, Piece
+from tirc.passes.fusion.formulas import Piece
+from tirc.passes.fusion.network import Network
 from tirc.passes.hardware import Hardware, even_tiles
 
 #: Two units that take four cycles for each operation need this many accumulators.
@@ -51,17 +54,13 @@ def tile_rate(rows: int, vectors: int, registers: int) -> float:
 
 def row_run(piece: Piece, lanes: Lanes, sizes: dict[Loop, int] | None = None) -> int:
     """How many rows of a register tile lie in even steps, if the loops have `sizes`."""
-    rows = [loop for loop in piece.spatial if loop not in (lanes.loop, *lanes.groups)]
-    run = 1
-    for inner, loop in zip([None, *rows[::-1]], rows[::-1], strict=False):
-        if inner is not None and (
-            (sizes and sizes[inner] != inner.size)
-            or any(
-                it.stride(loop) != (it.stride(inner) or 0) * inner.size for it in (piece.write, *piece.reads)
-            )
-        ):
+    rows = [loop for loop in piece.spatial[::-1] if loop not in (lanes.loop, *lanes.groups)]
+    sizes = sizes or {loop: loop.size for loop in rows}
+    uses, run = (piece.write, *piece.reads), sizes[rows[0]] if rows else 1
+    for inner, outer in pairwise(rows):
+        if sizes[inner] != inner.size or not all(use.continues(outer, inner) for use in uses):
             break
-        run *= sizes[loop] if sizes else loop.size
+        run *= sizes[outer]
     return run
 
 
@@ -73,11 +72,7 @@ class Layouts:
 
     def lanes(self, piece: Piece) -> Lanes | None:
         """Those of a fold that is tiled here. Any other is left to the automatic scheduler."""
-        if (
-            not piece.fold
-            or piece.tensor in self._net.constants
-            or not all(map(piece.is_affine, piece.operands))
-        ):
+        if not piece.fold or piece.tensor in self._net.constants or not piece.is_affine(*piece.operands):
             return None
         if loop := self._weighted(piece):
             weights = [use for use in piece.operands if use.buffer in self._net.constants]
@@ -115,7 +110,7 @@ class Layouts:
     def _panel(self, piece: Piece, along: Lanes) -> int:
         assert piece.fold
         lanes, registers = self.hardware.lanes(piece.fold.total.dtype), self.hardware.registers
-        vectors, rows = -(-along.loop.size // lanes), row_run(piece, along)
+        vectors, rows = ceil_div(along.loop.size, lanes), row_run(piece, along)
 
         def cycles(wide: int) -> float:
             count, spare = divmod(vectors, wide)
@@ -142,23 +137,21 @@ class Layouts:
 
     def _is_for_rows(self, piece: Piece) -> bool:
         """Whether it pads the input of a convolution whose channels are too few to give the lanes."""
-        loop, readers = (
-            self._inherited(piece),
-            [self._net.whole(it) for it in self._net.readers(piece.tensor)],
-        )
-        match readers:
-            case [Piece() as reader] if loop and not piece.fold and reader.is_contraction:
-                pairs = zip(piece.place, reader.reads_of(piece.tensor)[0].indices, strict=True)
-                channel = next(index for own, index in pairs if loop.var in own.vars)
-                return not self._weighted(reader) and any(it.var in channel.vars for it in reader.reducing)
-        return False
+        reader = self._net.only_reader(piece.tensor)
+        if piece.fold or reader is None or not reader.is_contraction or self._weighted(reader):
+            return False
+        if (loop := self._inherited(piece)) is None:
+            return False
+        pairs = zip(piece.place, reader.reads_of(piece.tensor)[0].indices, strict=True)
+        channel = next(index for own, index in pairs if loop.var in own.vars)
+        return not channel.vars.isdisjoint(reader.depths)
 
     def _for_product(self, piece: Piece) -> list[Linear]:
         """With the dimensions last that a product with weights folds, if the very last is one of those."""
-        match [self._net.whole(it) for it in self._net.readers(piece.tensor)]:
-            case [Piece() as reader] if self._weighted(reader) and piece.place:
-                indices, depth = reader.reads_of(piece.tensor)[0].indices, {it.var for it in reader.reducing}
-                folded = {own: index.vars <= depth for own, index in zip(piece.place, indices, strict=True)}
-                if folded[piece.place[-1]]:
-                    return sorted(piece.place, key=folded.__getitem__)
+        reader = self._net.only_reader(piece.tensor)
+        if reader and self._weighted(reader) and piece.place:
+            pairs = zip(piece.place, reader.reads_of(piece.tensor)[0].indices, strict=True)
+            is_folded = {own: index.vars <= reader.depths.keys() for own, index in pairs}
+            if is_folded[piece.place[-1]]:
+                return sorted(piece.place, key=is_folded.__getitem__)
         return list(piece.place)

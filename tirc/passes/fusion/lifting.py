@@ -62,15 +62,34 @@ def _is_plain(buffer: Buffer) -> bool:
 
 
 def _definition(stage: Stage, entry: Facts) -> Definition | None:
-    block, facts = stage.block, stage.facts
+    block = stage.block
     loops = [stmt for stmt in statements((stage.nest,)) if isinstance(stmt, For)]
-    if len(stage.stores) != 1 or block.where is not None or block.body[-1] is not stage.stores[0]:
-        return None
     if any(int_value(it.start) != 0 or not it.stop.exact or not _are_hints(it.attrs) for it in loops):
         return None
-    values: dict[Var, Expr] = {axis.var: cast(axis.value, axis.var.dtype) for axis in block.axes}
+    stops = {loop.var: loop.stop for loop in loops if entry.index(loop.stop).value != 1}
+    if (store := _only_store(stage)) is None or (axes := _axes(stage, stops, entry)) is None:
+        return None
+    own = {it for it in subexprs(store.value) if isinstance(it, Load) and it.buffer is store.buffer}
+    if store.mask is not None or any(it.indices != store.indices for it in own):
+        return None
+    units = {loop.var: Const(0, loop.var.dtype) for loop in loops if loop.var not in stops}
+    store = replace(store, indices=Rewriter(units).exprs(store.indices), value=substitute(store.value, units))
+    if block.init is None:
+        return None if own or stage.reducing else Definition(store, stops, axes, None, block.name)
+    start = _start(stage)
+    if start is None or (start.exact and _plain_update(store) is None):
+        return None  # with an exact constant in place of its total, a comparison would cease to wrap
+    return Definition(store, stops, axes, start, block.name)
+
+
+def _only_store(stage: Stage) -> Store | None:
+    """In terms of the loops, without axes or lets, if its value cannot fail and reads only elements."""
+    block, facts = stage.block, stage.facts
+    if len(stage.stores) != 1 or block.where is not None or block.body[-1] is not stage.stores[0]:
+        return None
     if not all(isinstance(axis.value, Var | Const) and axis.value.exact for axis in block.axes):
         return None
+    values: dict[Var, Expr] = {axis.var: cast(axis.value, axis.var.dtype) for axis in block.axes}
     for stmt in block.body:
         if isinstance(stmt, Let):
             values[stmt.var] = substitute(stmt.value, values)
@@ -82,12 +101,15 @@ def _definition(stage: Stage, entry: Facts) -> Definition | None:
         store = replace(store, value=Loads(lambda load: _normal(load, facts)).expr(store.value))
     if size(store.value) > _MAX_NODES or facts.may_divide_by_zero(store.value):
         return None
-    if any(isinstance(it, BufferUse) and not _is_element(it) for it in subexprs(store.value)):
-        return None
+    return (
+        store if all(_is_element(it) for it in subexprs(store.value) if isinstance(it, BufferUse)) else None
+    )
 
-    stops = {loop.var: loop.stop for loop in loops if entry.index(loop.stop).value != 1}
+
+def _axes(stage: Stage, stops: Mapping[Var, Expr], entry: Facts) -> tuple[Var | None, ...] | None:
+    """The loop of each dimension, if the stage writes every element of its buffer."""
     axes: list[Var | None] = []
-    for index, extent in zip(stage.write.indices, map(entry.index, store.buffer.shape), strict=True):
+    for index, extent in zip(stage.write.indices, map(entry.index, stage.write.buffer.shape), strict=True):
         var = index.atom
         if isinstance(var, Var) and var in stops and var not in axes and entry.index(stops[var]) == extent:
             axes.append(var)
@@ -95,17 +117,7 @@ def _definition(stage: Stage, entry: Facts) -> Definition | None:
             axes.append(None)
         else:
             return None
-    own = {it for it in subexprs(store.value) if isinstance(it, Load) and it.buffer is store.buffer}
-    if store.mask is not None or any(it.indices != store.indices for it in own):
-        return None
-    units = {loop.var: Const(0, loop.var.dtype) for loop in loops if loop.var not in stops}
-    store = replace(store, indices=Rewriter(units).exprs(store.indices), value=substitute(store.value, units))
-    if block.init is None:
-        return None if own or stage.reducing else Definition(store, stops, tuple(axes), None, block.name)
-    start = _start(stage)
-    if start is None or (start.exact and _plain_update(store) is None):
-        return None  # with an exact constant in place of its total, a comparison would cease to wrap
-    return Definition(store, stops, tuple(axes), start, block.name)
+    return tuple(axes)
 
 
 def _plain_update(store: Store) -> Update | None:

@@ -21,7 +21,7 @@ from tirc.ir import INT64, REDUCE, Alloc, Attrs, Body, Buffer, Expr, For, Load, 
 from tirc.ir.rewrite import substitute
 from tirc.ir.stmt import BLOCKED, STREAMED
 from tirc.passes.auto.stages import operations
-from tirc.passes.fusion.formulas import Fold, Loads, Piece, index_of
+from tirc.passes.fusion.formulas import Extents, Fold, Loads, Piece, index_of
 from tirc.passes.fusion.layouts import Lanes
 
 #: An epilogue of more operations than this is a loop of its own, rather than a copy for each register.
@@ -45,6 +45,10 @@ class Range(NamedTuple):
 Box: TypeAlias = Mapping[Var, Range]
 
 
+def whole_box(extents: Extents) -> dict[Var, Range]:
+    return {var: Range(ZERO, extent) for var, extent in extents.items()}
+
+
 class _Site(NamedTuple):
     """A place in the loops: what is known there, and which of their variables counts each of the piece's."""
 
@@ -59,9 +63,8 @@ _Inner: TypeAlias = Callable[[_Site], Body]
 class Nest:
     def __init__(self, piece: Piece, lanes: Lanes | None, box: Box, regions: Mapping[Buffer, Region]) -> None:
         self._piece, self._lanes, self._regions = piece, lanes, regions
-        depths = piece.fold.extents if piece.fold else {}
-        self._extents = {**piece.extents, **depths}
-        self._box = {**box, **{var: Range(ZERO, extent) for var, extent in depths.items()}}
+        self._extents = {**piece.extents, **piece.depths}
+        self._box = {**box, **whole_box(piece.depths)}
         self._order = [loop.var for loop in piece.spatial]
         #: Where a fold is kept if not in its own place, and the loops of that buffer's dimensions.
         self._totals: tuple[Buffer, list[Var]] | None = None
@@ -101,7 +104,7 @@ class Nest:
         hints: Attrs = ((BLOCKED, 1), (STREAMED, 1)) if lanes.panel else ()
         has_epilogue = piece.value is not fold.total or self._totals is not None
         is_light = not lanes.blocks and self._totals is None and operations(piece.value) <= _LIGHT
-        is_light &= all(map(piece.is_affine, piece.reads))
+        is_light = is_light and piece.is_affine(*piece.reads)
 
         def start(at: _Site) -> Body:
             return (self._store(self._held(at), fold.start),)
@@ -184,7 +187,7 @@ class Nest:
 
 
 def _shifted(indices: Iterable[Expr], origin: Iterable[Linear], facts: Facts) -> tuple[Expr, ...]:
-    """An index that is not exact lies in a dimension that is held whole."""
+    """An index that is not exact reads no member of a chain, so its origin is 0."""
     pairs = zip(indices, origin, strict=True)
     return tuple(
         index_of(facts.index(index) - first, facts) if index.exact else index for index, first in pairs

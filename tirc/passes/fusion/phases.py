@@ -18,8 +18,10 @@ from tirc.ir import Binary, Buffer, Const, Expr, Load, Select, Var
 from tirc.ir.build import binary, int_value
 from tirc.ir.rewrite import substitute
 from tirc.ir.walk import subexprs, variables
+from tirc.passes.auto.costs import ceil_div
 from tirc.passes.auto.stages import Loop
-from tirc.passes.fusion.formulas import Formula, Network, Piece, index_of
+from tirc.passes.fusion.formulas import Formula, Piece, index_of
+from tirc.passes.fusion.network import Network
 
 _MAX_PHASES: Final = 16
 
@@ -37,17 +39,22 @@ class _Lattice(NamedTuple):
 def split_phases(net: Network) -> None:
     for tensor in net.in_order():
         piece = net.whole(tensor)
-        if piece is None or tensor in net.constants or not _is_sum(piece):
+        if piece is None or piece.fold is None or tensor in net.constants or not _is_sum(piece):
             continue
-        varying = [use.buffer for use in piece.operands if use.buffer not in net.constants]
-        source = net.whole(varying[0]) if len(varying) == 1 and net.is_private(varying[0], tensor) else None
-        for at in range(len(source.place) if source else 0):
-            lattice = source and _lattice(source, at)
-            if source and lattice and (formula := _phases(net, net.formulas[tensor], source.tensor, lattice)):
-                net.define(lattice.kept.tensor, (lattice.kept,))
-                net.define(tensor, formula)
-                net.release(source.tensor)
-                source = lattice.kept
+        loaded = {it.buffer for it in subexprs(piece.fold.step) if isinstance(it, Load)}
+        varying = list(loaded - net.constants)
+        if len(varying) == 1 and net.is_private(varying[0], tensor) and (source := net.whole(varying[0])):
+            _split(net, tensor, source)
+
+
+def _split(net: Network, tensor: Buffer, source: Piece) -> None:
+    """Along each dimension of `source` in turn."""
+    for at in range(len(source.place)):
+        lattice = _lattice(source, at)
+        if lattice and (formula := _phases(net, net.formulas[tensor], source.tensor, lattice)):
+            net.define(lattice.kept.tensor, (lattice.kept,))
+            net.redefine(tensor, formula)
+            source = lattice.kept
 
 
 def _is_sum(piece: Piece) -> bool:
@@ -59,8 +66,8 @@ def _is_sum(piece: Piece) -> bool:
 
 def _every(piece: Piece, loop: Loop, step: int, first: int) -> Piece | None:
     """The piece at each `step` of a loop from `first` on, if there is any."""
-    count = Linear(-(-(loop.size - first) // step))
-    groups = piece.extents, piece.fold.extents if piece.fold else {}
+    count = Linear(ceil_div(loop.size - first, step))
+    groups = piece.extents, piece.depths
     spatial, reducing = ({var: count if var is loop.var else it for var, it in own.items()} for own in groups)
     point = {loop.var: Linear.of(loop.var) * step + first}
     return piece.moved(point, spatial, reducing) if count.constant > 0 else None
@@ -68,9 +75,11 @@ def _every(piece: Piece, loop: Loop, step: int, first: int) -> Piece | None:
 
 def _lattice(source: Piece, at: int) -> _Lattice | None:
     loop = next((it for it in source.spatial if it.var is source.place[at].atom and it.extent), None)
+    if source.fold or loop is None:
+        return None
     remainders = (it for it in subexprs(source.value) if isinstance(it, Binary) and it.op == "%")
-    step = next((int_value(it.b) for it in remainders if loop and loop.var in variables(it.a)), None)
-    if source.fold or loop is None or step is None or not 1 < step <= min(_MAX_PHASES, loop.size // 2):
+    step = next((int_value(it.b) for it in remainders if loop.var in variables(it.a)), None)
+    if step is None or not 1 < step <= min(_MAX_PHASES, loop.size // 2):
         return None
     slices = [it for first in range(step) if (it := _every(source, loop, step, first))]
     fillings = {it.value for it in slices if isinstance(it.value, Const) and not it.value.exact}
@@ -88,6 +97,7 @@ def _lattice(source: Piece, at: int) -> _Lattice | None:
 
 
 def _phases(net: Network, formula: Formula, source: Buffer, lattice: _Lattice) -> Formula | None:
+    """The phases of each piece, if all of them can be split."""
     loops = [_window(piece, source, lattice) for piece in formula]
     if None in loops or len(formula) * lattice.step > _MAX_PHASES:
         return None
@@ -106,7 +116,7 @@ def _window(piece: Piece, source: Buffer, lattice: _Lattice) -> tuple[Loop, Loop
     if len(reads) != 1 or any(isinstance(it, Load) and it.buffer is source for it in subexprs(piece.value)):
         return None
     index = reads[0].indices[lattice.at]
-    match [it for it in (*piece.spatial, *piece.reducing) if index.terms.get(it.var) == 1 and it.extent]:
+    match [it for it in piece.loops if index.terms.get(it.var) == 1 and it.extent]:
         case [row, tap] if (
             len(index.terms) == 2 and tap.reduces and not row.reduces and tap.size >= lattice.step
         ):

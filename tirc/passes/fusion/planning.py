@@ -7,8 +7,9 @@ from typing import Final
 
 from tirc.ir import Buffer
 from tirc.passes.fusion.chains import Chain, Member, member_of, riders
-from tirc.passes.fusion.formulas import Network, Piece
+from tirc.passes.fusion.formulas import Piece
 from tirc.passes.fusion.layouts import Layouts
+from tirc.passes.fusion.network import Network
 from tirc.passes.fusion.prices import Prices, Work
 
 _MAX_MEMBERS: Final = 3

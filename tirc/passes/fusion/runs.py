@@ -44,9 +44,9 @@ from tirc.ir.graph_types import is_named, leaves_of, named_sizes, shaped_like, s
 from tirc.ir.walk import expressions, is_effect, variables
 from tirc.passes.auto.policy import scheduled_blocks
 from tirc.passes.base import Context
-from tirc.passes.fusion.formulas import Network
 from tirc.passes.fusion.kernels import Fused, Writer
 from tirc.passes.fusion.lifting import definitions, pieces
+from tirc.passes.fusion.network import Network
 from tirc.passes.graph.base import GraphPass, Kernels, is_planned, with_body
 
 #: A kernel is named after at most this many of those that it comes from.
@@ -104,9 +104,13 @@ class _Graph:
             run = []
         return *result, *_Run(self, run).bindings()
 
+    def is_constant(self, operand: Operand) -> bool:
+        """Not if a size is symbolic, since a packed copy would read it even where it is empty."""
+        is_known = bool(self.constants) and self.constants.issuperset(values_in(operand))
+        return is_known and _has_fixed_sizes(operand)
+
     def note_if_constant(self, binding: Binding) -> None:
-        sizes = variables(*sizes_of(type_of((*binding.args, binding.value))))
-        if self.constants and not sizes and self.constants.issuperset(values_in(binding.args)):
+        if self.is_constant(binding.args) and _has_fixed_sizes(binding.value):
             self.constants.add(binding.value)
 
     def _may_cross(self, binding: Binding) -> bool:
@@ -131,7 +135,8 @@ class _Run:
         whole, net = self._whole, self._net
         kept = []
         for binding in self._run:
-            kept += [] if self._lift(binding) else [binding]
+            if not self._lift(binding):
+                kept.append(binding)
             whole.note_if_constant(binding)
         if not self._lifted:
             return self._run
@@ -215,7 +220,7 @@ class _Run:
             values = values_in(operand)
             tensor = self._inputs[operand] = _buffer(values[0].name if values else "constant", operand)
             self._operands[tensor] = operand
-            if self._whole.constants and self._whole.constants.issuperset(values):
+            if self._whole.is_constant(operand):
                 self._net.constants.add(tensor)
         return self._inputs[operand]
 
@@ -246,6 +251,10 @@ class _Run:
         kernel = replace(fused.kernel, name="_".join(("fused", *names[:_NAMED])) if calls else "pack")
         span = calls[-1].span if calls else value.span
         return CallOut(value, (*args, *fused.sizes), span, self._whole.kernels.introduce(kernel).name)
+
+
+def _has_fixed_sizes(operand: Operand) -> bool:
+    return not variables(*sizes_of(type_of(operand)))
 
 
 def _buffer(name: str, operand: Operand) -> Buffer:

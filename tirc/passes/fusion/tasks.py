@@ -19,7 +19,7 @@ from tirc.ir.build import integer
 from tirc.passes.fusion.chains import Chain, Member, Tile, tile_within, twin_loop
 from tirc.passes.fusion.formulas import Piece, index_of
 from tirc.passes.fusion.layouts import Lanes
-from tirc.passes.fusion.nests import Box, Nest, Range, Region
+from tirc.passes.fusion.nests import Box, Nest, Range, Region, whole_box
 from tirc.schedule.inverse import put
 
 
@@ -42,10 +42,6 @@ def tasks(chain: Chain, final: Mapping[Piece, tuple[Piece, Lanes | None]]) -> Bo
     return body
 
 
-def _whole(piece: Piece) -> dict[Var, Range]:
-    return {var: Range(ZERO, extent) for var, extent in piece.extents.items()}
-
-
 class _Task:
     def __init__(self, chain: Chain) -> None:
         self._root = root = chain.root
@@ -55,7 +51,7 @@ class _Task:
         self.regions: dict[Buffer, Region] = {}
         self.guards: dict[Piece, list[Test]] = {}
         self._tiles: dict[Piece, Tile] = {root: chain.tile}
-        box = _whole(root)
+        box = whole_box(root.extents)
         for var, size in chain.tile.items():
             count = index_of(self.facts.divide(root.extents[var] + (size - 1), size), self.facts)
             head = For(Var(f"{var.name}_task", INT64), integer(0, INT64), count, (), LoopKind.PARALLEL)
@@ -76,7 +72,8 @@ class _Task:
             origin[at], shape[at] = put(window.first, firsts, self.facts), integer(span, INT64)
         self.regions[member.tensor] = Region(replace(member.tensor, shape=tuple(shape)), tuple(origin))
         for piece in member.formula:
-            self._tiles[piece], box, guards = tile_within(piece, spans), _whole(piece), list[Test]()
+            self._tiles[piece] = tile_within(piece, spans)
+            box, guards = whole_box(piece.extents), list[Test]()
             for at, (_, span) in cuts.items():
                 digit, offset = piece.place[at].split_vars(piece.extents)
                 if isinstance(digit.atom, Var):
@@ -87,7 +84,7 @@ class _Task:
 
     def add_rider(self, rider: Piece) -> None:
         """Along a loop that it does not share with the root, it runs in the task at the nearer end."""
-        root, box, guards = self._root, _whole(rider), list[Test]()
+        root, box, guards = self._root, whole_box(rider.extents), list[Test]()
         for var, head in self.heads.items():
             if twin := twin_loop(root, var, rider):
                 box[twin] = self.boxes[root][var]

@@ -20,9 +20,11 @@ from tirc.ir.build import cast, integer
 from tirc.ir.dtype import dtype
 from tirc.ir.rewrite import substitute
 from tirc.ir.walk import subexprs
+from tirc.passes.auto.costs import ceil_div
 from tirc.passes.auto.stages import Loop, Use
-from tirc.passes.fusion.formulas import Network, Piece, index_of
+from tirc.passes.fusion.formulas import Piece, index_of
 from tirc.passes.fusion.layouts import Lanes
+from tirc.passes.fusion.network import Network
 from tirc.passes.hardware import Hardware, products_per_lane
 
 #: A copy of a constant has at most this many times its elements.
@@ -69,35 +71,29 @@ class Weights:
     def _word_size(self, piece: Piece) -> int:
         """How many steps of the fold one instruction takes."""
         match piece.fold and piece.fold.step:
-            case Binary("+", Var() as total, Binary("*", Cast(Load() as a), Cast(Load() as b))):
+            case Binary("+", Var(dtype=total), Binary("*", Cast(Load() as a), Cast(Load() as b))):
                 hardware = self._hardware
                 count = products_per_lane(hardware.features, hardware.vector_bytes, a.dtype, b.dtype)
-                if total.dtype is not INT32:
-                    return 1
-                return count if count and piece.reducing[-1].size % count == 0 else 1
+                if total is INT32 and count and piece.reducing[-1].size % count == 0:
+                    return count
         return 1
 
     def _packed(self, piece: Piece, load: Load, lanes: Lanes, count: int) -> Load | None:
+        """The same element of a packed copy, whose words hold `count` steps. Equal copies are shared."""
         use, along = piece.loads[load], lanes.loop
-        loops = [loop for loop in (*piece.spatial, *piece.reducing) if use.moves_with(loop)]
+        loops = [loop for loop in piece.loops if use.moves_with(loop)]
         if not self._is_worth_packing(piece, use, loops, along):
             return None
         width = lanes.panel if lanes.panel and use in piece.operands else along.size
-        outer, inner = ([it for it in loops if it != along and it.reduces == kind] for kind in (False, True))
+        outer = [it for it in loops if it != along and not it.reduces]
+        inner = [it for it in loops if it.reduces]
         word = [inner.pop()] if count > 1 and piece.reducing[-1] in inner else []
-        panels, row = (
-            along._replace(var=along.var.fresh(), size=-(-along.size // width)),
-            along._replace(size=width),
-        )
+        panels = along._replace(var=along.var.fresh(), size=ceil_div(along.size, width))
+        row = along._replace(size=width)
         order = [*outer, panels, *inner, row, *word]
         element = dtype("int16") if word and count == 2 else load.dtype
-        key = (
-            use.buffer,
-            element,
-            along.size,
-            *((it.size, use.stride(it)) for it in order),
-            *(it.constant for it in use.indices),
-        )
+        steps = tuple((it.size, it is row, use.stride(it)) for it in order)
+        key = use.buffer, element, along.size, steps, tuple(it.constant for it in use.indices)
         if key not in self._copies:
             self._copies[key] = self._copy(piece, load, order, (panels, row), element)
         digits = dict(zip((panels, row), piece.facts.divmod(Linear.of(along.var), width), strict=True))
@@ -127,18 +123,9 @@ class Weights:
         lane = Linear.of(panels.var) * row.size + Linear.of(row.var)
         is_inside = to_condition(Test(piece.extents[row.var] - lane - 1), net.sizes)
         value = cast(substitute(load, {row.var: index_of(lane, net.sizes)}), element)
+        value = Select(is_inside, value, cast(integer(0), element))
         extents, place = {it.var: Linear(it.size) for it in order}, tuple(Linear.of(it.var) for it in order)
-        copy = Piece(
-            tensor,
-            extents,
-            place,
-            Select(is_inside, value, cast(integer(0), element)),
-            None,
-            net.sizes,
-            (),
-            "pack",
-            piece.span,
-        )
+        copy = Piece(tensor, extents, place, value, None, net.sizes, (), "pack", piece.span)
         net.define(tensor, (copy.moved({}, extents),))
         net.constants.add(tensor)
         return tensor
