@@ -111,5 +111,6 @@ def passes() -> Mapping[str, type[Pass]]:
     from tirc.passes.cache import CacheRead, CacheWrite
     from tirc.passes.tensorize import Tensorize
 
-    kinds = (CacheRead, CacheWrite, Tensorize, *(type(it) for it in (*lowering(2), *for_cpu())))
+    kinds: list[type[Pass]] = [CacheRead, CacheWrite, Tensorize]
+    kinds += [type(it) for it in (*lowering(2), *for_cpu())]
     return {kind.name: kind for kind in kinds}
