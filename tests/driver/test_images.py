@@ -101,6 +101,21 @@ def test_whatever_decides_the_code_is_in_the_key(compiled, monkeypatch):
     assert len(compiled) == len(changes) + 3
 
 
+def test_every_file_of_the_package_that_holds_code_is_in_the_key():
+    files = [it for it in Path(tirc.__file__).parent.rglob("*") if it.is_file()]
+    left_out = set(files).difference(map(Path, images._own_files()))
+    assert {it.suffix for it in left_out} <= {".pyc", ".typed"}
+
+
+def test_a_module_of_parsed_functions_reports_failures_in_their_own_file(tmp_path, compiled):
+    for name in ("first.tir", "second.tir"):
+        (path := tmp_path / name).write_text(GATHER)
+        gather = tirc.compile(tirc.Module(tirc.parse(path).functions), opt=0)
+        with pytest.raises(tirc.TircError, match=f"{name}:5:16"):
+            gather(ORDER + 1, ORDER.copy())
+    assert len(compiled) == 1
+
+
 def test_a_module_is_found_by_its_own_text_and_not_by_that_of_its_source(compiled):
     source = tirc.parse(GATHER)
     for program in (source, tirc.lower(source), tirc.parse(GATHER)):

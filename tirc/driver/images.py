@@ -15,7 +15,7 @@ from functools import cache as remembered
 from hashlib import sha256
 from io import BytesIO
 from itertools import chain
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 from tirc import cache
 from tirc.backend.llvm.loader import LLVM_VERSIONS, Image, load
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from tirc.backend.llvm.graphs import ModelImage
 
 AnyImage: TypeAlias = "Image | ModelImage"
+
+_SOURCE_FILES: Final = (".py", ".lark", ".tir")
 
 
 def loaded(image: AnyImage, constants: Mapping[str, object] | None) -> Callable[..., Any]:
@@ -42,15 +44,15 @@ class Cached:
     """The place in the cache for the native code of one compilation."""
 
     def __init__(self, program: Source | Module, options: Options, machine: Machine) -> None:
-        own = program if isinstance(program, Source) else program.span and program.span.source
+        own = [program] if isinstance(program, Source) else _sources_of(program)
         #: The texts that errors at run time point into. They are in the key, and their names are not.
-        self._sources = [it for it in (own, options.schedule, *options.intrin) if it is not None]
+        self._sources = [it for it in (*own, options.schedule, *options.intrin) if it is not None]
         host = Target.host()
         facts = (
             (sys.version_info[:2], LLVM_VERSIONS),
             (host.triple, host.cpu, sorted(host.features), host.caches),
-            (_plain(options), machine.threads or available_cores()),
-            (_plain(own), str(program) if isinstance(program, Module) else None),
+            (_plain(options), machine._replace(threads=machine.threads or available_cores())),
+            (_plain(tuple(own)), str(program) if isinstance(program, Module) else None),
         )
         self._key = sha256(_own_code() + ascii(facts).encode()).digest()
 
@@ -76,6 +78,12 @@ class Cached:
             cache.store("code", self._key, data.getvalue())
 
 
+def _sources_of(module: Module) -> list[Source]:
+    """Its functions may come from several texts."""
+    spans = (it.span for it in (module, *module.by_name.values()))
+    return list(dict.fromkeys(span.source for span in spans if span is not None))
+
+
 def _plain(option: object) -> object:
     """An option as nested built-in values, whose text is the same in every process."""
     if isinstance(option, Source):
@@ -87,11 +95,11 @@ def _plain(option: object) -> object:
 
 @remembered
 def _own_files() -> list[str]:
-    """tirc's source. In a checkout, the grammar lies beside the package."""
+    """tirc's source, with its intrinsics. In a checkout, the grammar lies beside the package."""
     package = os.path.dirname(cache.__file__)
     folders = chain(os.walk(package), os.walk(os.path.join(package, os.pardir, "grammar")))
     return sorted(
-        f"{folder}/{it}" for folder, _, names in folders for it in names if it.endswith((".py", ".lark"))
+        f"{folder}/{it}" for folder, _, names in folders for it in names if it.endswith(_SOURCE_FILES)
     )
 
 

@@ -244,13 +244,9 @@ class _Renumberer(Rewriter):
                 return nodes.Item(operand(old.whole), old.index)
             if isinstance(old, nodes.Shape):
                 return nodes.Shape(self.exprs(old.sizes))
-            return (
-                tuple(map(operand, old))
-                if isinstance(old, tuple)
-                else value(old)
-                if isinstance(old, nodes.Value)
-                else old
-            )
+            if isinstance(old, tuple):
+                return tuple(map(operand, old))
+            return value(old) if isinstance(old, nodes.Value) else old
 
         def step(old: nodes.Binding) -> nodes.Binding:
             if isinstance(old, nodes.Branch):
