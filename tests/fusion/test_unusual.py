@@ -52,3 +52,11 @@ def test_the_zeros_of_a_transposed_convolution_are_summed_ahead_only_from_consta
     x, scale, w = net.input("n", 4, 5), net.input("n"), net.weights(16, 4, 4)
     spread = net.op(("n", 4, 9), f"T.if_then_else(c % 2 == 0, {x}[a, b, c // 2], 0.0)")
     fused(net, net.op(("n", 16, 6), f"@ + {spread}[a, r, c + s] * {w}[b, r, s] * {scale}[0]", (4, 4)))
+
+
+def test_a_panel_may_be_so_narrow_that_the_lanes_lie_along_the_fold():
+    net = Net()
+    x, w = net.input(12, 12, 64, dtype="int16"), net.weights(12, 4, 64, dtype="int32")
+    y = net.op((12, 4, 12), f'@ + T.Cast("int32", {x}[c, a, r]) * {w}[c, b, r]', (64,), dtype="int32")
+    flipped = net.op((12, 4, 12), f"{y}[a, b, T.min(c * 3, 11)]", dtype="int64")
+    fused(net, flipped, hardware=Hardware(16, 32, 1 << 10, 64 << 10))

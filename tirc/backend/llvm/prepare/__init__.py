@@ -1,10 +1,10 @@
 """Rewrites that depend on the target, between lowering and code generation. None changes a result.
 
 The program's loops decide what is in cache when. Inside a nest whose data fits the cache, the use of
-the registers is the back end's business: `nest` finds such nests, `tiles` chooses their register tiles,
-`sharing` those of stencils, `packing` copies operands, and `kernels` and `registers` write them out.
-`maps` and `transposes` do so for nests without a reduction, which small `windows` become.
-`rows` keeps the vectors of fused loops contiguous.
+the registers is the back end's business: `nest` describes such nests, and `reading` starts one from a store.
+`tiles` chooses their register tiles, `sharing` those of stencils, `packing` copies operands,
+and `kernels` and `registers` write them out. `maps` and `transposes` do so for nests without a reduction,
+which small `windows` become. `rows` keeps the vectors of fused loops contiguous.
 """
 
 from __future__ import annotations
@@ -16,8 +16,9 @@ from tirc.analysis.scope import entry_facts, facts_after, facts_inside
 from tirc.arith import Facts, Test
 from tirc.arith.linear import conjuncts
 from tirc.backend.llvm.prepare.kernels import rewrite
-from tirc.backend.llvm.prepare.nest import Axis, Nest, nest_of
+from tirc.backend.llvm.prepare.nest import Axis, Nest
 from tirc.backend.llvm.prepare.prefetch import with_prefetches
+from tirc.backend.llvm.prepare.reading import nest_of
 from tirc.backend.llvm.prepare.rows import by_rows
 from tirc.backend.llvm.prepare.sharing import rows_together
 from tirc.backend.llvm.prepare.transposes import transposed_reads

@@ -12,37 +12,32 @@ Strides may be symbolic, and a symbolic bound or a guard such as `j < n - 64 * t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, permutations
 from typing import Final, NamedTuple
 
 from tirc.analysis.reduction import needs_licence
-from tirc.arith import ONE, ZERO, Facts, Linear, lane, to_expr
+from tirc.arith import ONE, ZERO, Facts, Linear, to_expr
 from tirc.arith.linear import Product
 from tirc.ir import (
     INT32,
     INT64,
     Binary,
-    Broadcast,
     Buffer,
     Call,
-    Cast,
     Const,
     Expr,
     Load,
-    Not,
     Op,
     Ramp,
-    Select,
     Store,
     Var,
 )
-from tirc.ir.build import binary, broadcast, cast
-from tirc.ir.intrinsics import LANEWISE
+from tirc.ir.build import broadcast, cast
 from tirc.ir.rewrite import substitute
-from tirc.ir.walk import is_effect, variables
+from tirc.ir.walk import variables
 
 #: A value for each axis's variable.
 Point = Mapping[Var, Linear]
@@ -255,13 +250,12 @@ class Nest:
 
     def joined(self) -> Nest:
         """With one axis for any two that every access walks as one."""
+        mentioned = {*self.mentions, *(self.last.mentions if self.last else ())}
         for outer, inner in (*permutations(self.spatial, 2), *pairwise(self.reducing)):
             if (
                 not (outer.parallel or inner.parallel)
                 and inner.limit is None
-                and all(
-                    it.mentions.keys().isdisjoint((outer.var, inner.var)) for it in (self, self.last or self)
-                )
+                and mentioned.isdisjoint((outer.var, inner.var))
                 and all(place.step(outer) == place.step(inner) * inner.extent for place in self.places)
             ):
                 both = outer._replace(
@@ -336,92 +330,16 @@ class Nest:
 
         def widen(node: Expr) -> Expr:
             if node not in done:
-                done[node] = _rebuilt(node, [widen(arg) for arg in node.args])
+                done[node] = with_operands(node, [widen(arg) for arg in node.args])
             return done[node]
 
         return widen(expr)
 
 
-def _rebuilt(node: Expr, args: list[Expr]) -> Expr:
+def with_operands(node: Expr, args: list[Expr]) -> Expr:
     """The same lanewise operation, on operands of any number of lanes."""
     lanes = max((arg.dtype.lanes for arg in args), default=1)
     same = tuple(broadcast(arg, lanes) for arg in args)
     if isinstance(node, Call):
         return Call(node.callee, node.name, same, node.dtype.with_lanes(lanes), node.span)
     return node.with_args(same)
-
-
-class _Irregular(Exception):
-    """The store is not one that a nest can hold."""
-
-
-class _Reader:
-    def __init__(self, store: Store, facts: Facts, overlap: Callable[[Buffer, Buffer], bool]) -> None:
-        self.lanes = store.value.dtype.lanes
-        self.facts = facts.in_lanes(self.lanes)
-        self.place = self._place(store.buffer, store.indices[0])
-        self.own = Var("own", store.buffer.dtype, exact=False)
-        self.names: dict[Place, Var] = {}
-        self.eager: set[Var] = set()
-        self._overlap = overlap
-        self._done: dict[tuple[Expr, bool], Expr] = {}
-
-    def _place(self, buffer: Buffer, index: Expr) -> Place:
-        if not index.exact or (form := self.facts.index(index)).volatile:
-            raise _Irregular
-        return Place(buffer, form)
-
-    def scalar(self, expr: Expr, eager: bool = True) -> Expr:
-        if (expr, eager) not in self._done:
-            self._done[expr, eager] = self._scalar(expr, eager)
-        return self._done[expr, eager]
-
-    def _scalar(self, expr: Expr, eager: bool) -> Expr:
-        match expr:
-            case Const() | Var() if expr.dtype.lanes == 1 and expr.dtype.kind != "handle":
-                return expr
-            case Load(buffer, (index,), None):
-                return self._read(self._place(buffer, index), eager)
-            case Broadcast(value):
-                return self.scalar(value, eager)
-            case Ramp(base, stride) if expr.dtype.lanes == self.lanes:
-                step = binary("*", cast(lane(self.lanes), base.dtype), self.scalar(stride, eager))
-                return binary("+", self.scalar(base, eager), step)
-            case Select() | Binary("and" | "or"):
-                first, *others = expr.args
-                return _rebuilt(expr, [self.scalar(first, eager), *[self.scalar(a, False) for a in others]])
-            case Binary() | Not() | Cast():
-                return _rebuilt(expr, [self.scalar(arg, eager) for arg in expr.args])
-            case Call(_, name) if name in LANEWISE and not is_effect(expr):
-                return _rebuilt(expr, [self.scalar(arg, eager) for arg in expr.args])
-        raise _Irregular
-
-    def _read(self, place: Place, eager: bool) -> Var:
-        if place == self.place:
-            return self.own
-        if self._overlap(place.buffer, self.place.buffer):
-            raise _Irregular
-        name = self.names.setdefault(place, Var(place.buffer.name, place.buffer.dtype, exact=False))
-        if eager:
-            self.eager.add(name)
-        return name
-
-
-def nest_of(store: Store, facts: Facts, overlap: Callable[[Buffer, Buffer], bool]) -> Nest | None:
-    """The nest of a single store, whose only axis is that of its lanes."""
-    if store.mask is not None:
-        return None
-    try:
-        reader = _Reader(store, facts, overlap)
-        value = reader.scalar(store.value)
-    except _Irregular:
-        return None
-    reads = {name: place for place, name in reader.names.items()}
-    nest = Nest((), reader.place, value, reader.own, reads, frozenset(reads.keys() - reader.eager), facts)
-    if reader.lanes == 1:
-        return nest
-    wide = nest.inside(Axis(lane(reader.lanes), reader.lanes))
-    if wide is None or wide.reducing:
-        return None
-    own = lane(reader.lanes).fresh()  # code generation has its own use for that variable
-    return replace(wide.moved({lane(reader.lanes): Linear.of(own)}), axes=(Axis(own, reader.lanes),))

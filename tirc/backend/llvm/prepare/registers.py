@@ -118,18 +118,15 @@ class _Registers:
 
     def _ends_ahead(self, results: Iterable[tuple[Point, Lanes, list[Expr]]]) -> Iterator[Stmt]:
         """Asks for what a streamed tile stores and reads last, so that it does not then wait for it."""
-        nest = self._nest
-        if nest.is_streamed and nest.initial is not None:
-            own = [
-                it
-                for it in (nest.last.places if nest.last else (nest.place,))
-                if all(map(it.stride, nest.spatial))
-            ]
-            vector = self._tile.vector.var
-            for at, _, _ in results:
-                for place in own:
-                    if at[vector].constant * place.buffer.dtype.bytes % self._line == 0:
-                        yield prefetch(nest, place, at)
+        nest, vector = self._nest, self._tile.vector.var
+        if not nest.is_streamed or nest.initial is None or self._across:
+            return
+        ends = nest.last.places if nest.last else (nest.place,)
+        own = [place for place in ends if all(map(place.stride, nest.spatial))]
+        for at, _, _ in results:
+            for place in own:
+                if at[vector].constant * place.buffer.dtype.bytes % self._line == 0:
+                    yield prefetch(nest, place, at)
 
     def _step(self, point: Point, lanes: Lanes, held: Load) -> Store:
         nest = self._nest

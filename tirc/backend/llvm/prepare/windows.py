@@ -31,12 +31,8 @@ def streamed(nest: Nest) -> list[Place]:
 def is_window(nest: Nest) -> bool:
     """Unlike a contraction, it reads along rows an operand that no two results share whole."""
     points = prod(axis.extent for axis in nest.reducing)
-    if (
-        not nest.reducing
-        or not nest.spatial
-        or points > WINDOW_POINTS
-        or any(it.limit for it in nest.reducing)
-    ):
+    is_fixed = all(axis.limit is None for axis in nest.reducing)
+    if not (nest.reducing and nest.spatial and is_fixed) or points > WINDOW_POINTS:
         return False
     vector = nest.spatial[-1]
     if nest.place.stride(vector) != 1 or any(abs(it.stride(vector)) > DENSE_STRIDE for it in nest.places):
@@ -69,9 +65,7 @@ def written_out(nest: Nest, options: Options) -> Nest:
     reads = {name: place for place, name in names.items()}
     nest, last = nest.parted()
     if last is not None:
-        total, reads, lazy = (
-            substitute(last.value, {last.own: total}),
-            {**reads, **last.reads},
-            lazy | last.lazy,
-        )
+        total = substitute(last.value, {last.own: total})
+        reads |= last.reads
+        lazy |= last.lazy
     return replace(nest, axes=nest.spatial, value=total, reads=reads, lazy=frozenset(lazy), initial=None)
