@@ -46,7 +46,7 @@ FAULTS = {
     "every loop counts up": Fault("pairs:precedes", "1 if step > 0 else -1", "1", "tests/schedule"),
     "ranges that touch are apart": Fault("pairs:_split_equation", "a.lower(left) > b", "a.lower(left) >= b", "tests/passes"),
     "a later write covers a read": Fault("privacy:_covers", "not runs_first(write, read)", "False", "tests/passes"),
-    "a guarded write covers a read": Fault("privacy:_also_guards", "facts.reduce(guard) is True", "True", "tests/passes"),
+    "what may be written is written": Fault("image:plainly_reaches", "reduce(formula) is True", "reduce(formula) is not False", "tests/passes"),
     "a while runs once": Fault("privacy:has_rounds", "isinstance(stmt, While)", "False", "tests/fuzz/test_found.py"),
     "a lifetime ends before its last use": Fault("liveness:Liveness._stretched", "at.time, at.time + 1", "at.time, at.time", "tests/memory"),
     "no value lives across iterations": Fault("liveness:Liveness._stretched", "level.repeats and", "False and", "tests/memory"),

@@ -80,3 +80,16 @@ def test_a_block_does_not_leave_the_loop_that_declares_its_buffer():
     """
     steps = 'sch.compute_at("producer", sch.get_loops("consumer")[0])'
     assert "S is declared here" in refusal(kernel("A: 4, B: 4", body), steps)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        'T.Cast("float16", A[i] << 24)',
+        'T.Cast("float16", T.Cast("float32", A[i] << 24))',
+        'T.Cast("float16", T.Cast("int8", A[i])) * T.float16(32768)',
+    ],
+)
+def test_a_round_integer_overflows_float16(value):
+    text = kernel("A: 3, B: 3 float32", f"for i in range(3):\n    B[i] = {value}")
+    assert_gives([0, np.inf, -np.inf], text, A=integers(0, 2, -3))

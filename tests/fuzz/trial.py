@@ -23,6 +23,8 @@ from tirc.ir.graph import leaves
 
 _SMALL_CACHES = Caches(l1=256, l2=4096, l3=65536)
 _FALSE_CLAIM = r"loop \w+ (cannot (run in parallel|be vectorized|be bound)|spreads)"
+#: Only native code needs to check an access apart from making it, so only a build meets this limit.
+_UNCHECKABLE = "this call decides which element"
 
 #: `same`: every run gave the same values. `fail`: every run stopped with an error, as the program should.
 #: `refused`: the program is wrong. `undefined`: its results depend on memory that it has not written.
@@ -167,6 +169,8 @@ class _Trial:
                 self.compare(case, module, build, expected)
         except TircError as error:
             if re.search(_FALSE_CLAIM, error.diagnostic.message) and not _claims_are_proved(claimant):
+                return "refused"
+            if _UNCHECKABLE in error.diagnostic.message:
                 return "refused"
             raise Fault(f"a program that passed its checks is refused: {error}") from None
         return "fail" if fails else "same"
