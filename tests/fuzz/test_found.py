@@ -93,3 +93,8 @@ def test_a_block_does_not_leave_the_loop_that_declares_its_buffer():
 def test_a_round_integer_overflows_float16(value):
     text = kernel("A: 3, B: 3 float32", f"for i in range(3):\n    B[i] = {value}")
     assert_gives([0, np.inf, -np.inf], text, A=integers(0, 2, -3))
+
+
+def test_two_lanes_round_to_float16():
+    text = kernel("A: 2 float32, B: 2 float16", 'B[0:2] = T.Cast("float16x2", A[0:2])')
+    assert_gives([65504, -np.inf], text, A=np.array([65519, -65520], np.float32))

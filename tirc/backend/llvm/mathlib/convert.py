@@ -47,8 +47,9 @@ def narrow(can: Abilities, x: Value, dtype: DType) -> Value:
         return ops.select(ops.is_nan(x), 0x7FC0, _round_off(bits, 16)).cast("trunc", I16)
     if can.f16c:
         # LLVM takes an integer with few significant bits to be exact as a half, even one that overflows.
-        # It does not look through `canonicalize`, which changes no number.
-        return ops.builtin("canonicalize", x).cast("fptrunc", F16).cast("bitcast", I16)
+        # So whatever would round to an infinity is made one first.
+        x = ops.select(ops.abs(x) >= 65520.0, x * math.inf, x)
+        return x.cast("fptrunc", F16).cast("bitcast", I16)
     a = ops.abs(x).min(2.0**16)
     # The last place of 0.5 is the least subnormal float16, so the addition does the rounding.
     subnormal = ops.bits(a + 0.5) - ops.bits(ops.const(0.5))
