@@ -4,6 +4,8 @@ float16 and bfloat16 values are held as their bits, in i16. A result that has to
 way to them is first rounded to odd, which keeps the second rounding honest.
 """
 
+import math
+
 from tirc.backend.llvm.emit import F16, F32, F64, I16, I32, Value, int_type
 from tirc.backend.llvm.mathlib.exact import round_to_odd
 from tirc.backend.llvm.mathlib.ops import Abilities, Ops
