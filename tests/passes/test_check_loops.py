@@ -196,3 +196,8 @@ class M:
     swap = 'i, j = sch.get_loops("b")\nsch.reorder(j, i)'
     assert "for j, i in" in str(scheduled(text.format("x * x"), swap))
     assert "cannot see" in refusal(text.format('T.call_extern("int32", "next_ticket")'), swap)
+
+
+def test_two_iterations_are_enough_for_a_false_claim():
+    with pytest.raises(TircError, match=r"iteration t=1 reads A\[1\], which iteration t=0 writes"):
+        checked("A: 3", "for t in T.parallel(2):\n    A[t + 1] = A[t]")
