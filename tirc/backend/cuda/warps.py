@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from tirc.backend.cuda.nvptx import GLOBAL, SHARED
-from tirc.backend.llvm.emit import F16, F32, I32, I64, VOID, Function, Type, Value, int_type, struct_type
+from tirc.backend.llvm.emit import F16, F32, I32, I64, VOID, Type, Value, int_type, struct_type
 from tirc.backend.llvm.operators import resize
 from tirc.ir import Buffer, shuffles, wmma
 from tirc.passes.gpu.fragments import MATRIX_A, MATRIX_B
@@ -72,22 +72,31 @@ class Fragment(NamedTuple):
 
     def loaded(self, address: Value, stride: Value, layout: str) -> list[Value]:
         name = f"{_WMMA}.load.{self.role}.{_short(layout)}.stride.{self.element}.{_SPACES[address.type]}"
-        return self._results(address.fn, name, (address, stride))
+        return self._results(name, (address, stride))
 
     def store(self, registers: Sequence[Value], address: Value, stride: Value, layout: str) -> None:
         name = f"{_WMMA}.store.d.{_short(layout)}.stride.{self.element}.{_SPACES[address.type]}"
-        address.fn.intrinsic(name, VOID, address, *registers, stride, overloads=())
+        _together(name, VOID, [address, *registers, stride])
 
     def product(self, operand: Fragment, layouts: Sequence[str], registers: Sequence[Value]) -> list[Value]:
         """As an accumulator, from the `registers` of A, B and C. A float16 product is named by its sums."""
         types = f"{self.element}.{self.element}" if operand.element == "f16" else operand.element
-        return self._results(
-            registers[0].fn, f"{_WMMA}.mma.{'.'.join(map(_short, layouts))}.{types}", registers
-        )
+        return self._results(f"{_WMMA}.mma.{'.'.join(map(_short, layouts))}.{types}", registers)
 
-    def _results(self, fn: Function, name: str, args: Sequence[Value]) -> list[Value]:
-        whole = fn.intrinsic(name, struct_type(*[self.register] * self.length), *args, overloads=())
-        return [fn.emit(self.register, f"extractvalue {whole}, {at}") for at in range(self.length)]
+    def _results(self, name: str, args: Sequence[Value]) -> list[Value]:
+        whole = _together(name, struct_type(*[self.register] * self.length), args)
+        return [whole.fn.emit(self.register, f"extractvalue {whole}, {at}") for at in range(self.length)]
+
+
+def _together(name: str, result: Type, args: Sequence[Value]) -> Value:
+    """A call of a wmma intrinsic, which a whole warp must make at one place in the code.
+
+    LLVM does not declare them convergent, so unless the call says it, they are copied or moved into
+    branches that only some lanes take.
+    """
+    fn = args[0].fn
+    callee = fn.module.declare(f"llvm.{name}", result, [it.type for it in args])
+    return fn.call(callee, *args, attributes="convergent")
 
 
 def _short(layout: str) -> str:

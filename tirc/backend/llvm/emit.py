@@ -358,13 +358,14 @@ class Function:
     def store(self, value: Value, address: Value, align: int | None = None, metadata: str = "") -> None:
         self.emit(VOID, f"store {value}, {address}{_suffix(align, metadata)}")
 
-    def call(self, callee: Symbol, *args: Operand, flags: str = "") -> Value:
+    def call(self, callee: Symbol, *args: Operand, flags: str = "", attributes: str = "") -> Value:
         """`flags` are fast-math flags. To call a pointer, wrap its text in a `Symbol`."""
         texts = (
             str(arg if isinstance(arg, Value) else const(callee.param_types[i], arg))
             for i, arg in enumerate(args)
         )
-        return self.emit(callee.result, f"call {flags} {callee.call_type} {callee.text}({', '.join(texts)})")
+        call = f"call {flags} {callee.call_type} {callee.text}({', '.join(texts)}) {attributes}"
+        return self.emit(callee.result, call.rstrip())
 
     def intrinsic(
         self, name: str, result: Type, *args: Value, overloads: Sequence[Type] | None = None, flags: str = ""
