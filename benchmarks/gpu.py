@@ -4,8 +4,9 @@
     python benchmarks/gpu.py                  # the wmma convolution, a float16 matmul and a stencil
     python benchmarks/gpu.py matmul
 
-Both work on arrays that are on the device already, and are timed by its clock over batches of calls from
-Python. PyTorch gets the layout that suits it, and scores the best of its ways to write the operation.
+Both work on arrays that are on the device already, and are timed by its clock. Each batch of calls is
+queued while the device is kept waiting, so that neither pays for Python. PyTorch gets the layout that suits
+it, and scores the best of its ways to write the operation.
 Values are compared first, on small whole numbers, whose sums are exact in any order.
 """
 
@@ -19,8 +20,10 @@ import tirc
 from tirc.driver.timing import sampled
 
 ROOT = Path(__file__).parent.parent
-#: In seconds: for each contender, and at least for one batch of calls.
-DURATION, BATCH = 1.0, 5e-3
+#: In seconds, for each contender.
+DURATION = 1.0
+#: The calls of a batch, and the cycles that the device waits before it: about 10 ms, in which to queue them.
+CALLS, WAIT = 40, 20_000_000
 
 
 class Peer(NamedTuple):
@@ -31,7 +34,10 @@ class Peer(NamedTuple):
 
 
 def convolution(images, weights) -> Peer:
-    """The program has its batch and channels in blocks of 16. cuDNN does best with the channels last."""
+    """The program has its batch and channels in blocks of 16. cuDNN does best with the channels last.
+
+    The program sums in float16, and cuDNN in float32.
+    """
     import torch
 
     x = images.permute(0, 4, 3, 5, 1, 2).flatten(2, 3).flatten(0, 1)
@@ -113,15 +119,26 @@ def torch_timer(call: Callable) -> Callable[[int], float]:
     return timer
 
 
+def best_seconds(timer: Callable[[int], float]) -> float:
+    """A call from Python takes longer than a small kernel, which would otherwise not be what is timed."""
+    import torch
+
+    def queued(_batch: int) -> float:
+        torch.cuda._sleep(WAIT)  # on the default stream, which both use
+        return timer(CALLS)
+
+    return sampled(queued, DURATION, least=0).best
+
+
 def compare(case: Case, kernel: Callable) -> tuple[float, float]:
     """The seconds for a call of tirc's and of PyTorch's."""
     operands = checked_operands(case, kernel, "cuda")
     for operand in operands[:-1]:
         operand.normal_()  # a GPU draws less power on whole numbers, and so runs faster
     with kernel.timing(*operands) as timer:
-        ours = sampled(timer, DURATION, least=BATCH).best
+        ours = best_seconds(timer)
     calls = case.peer(*operands[:-1]).calls
-    return ours, min(sampled(torch_timer(call), DURATION, least=BATCH).best for call in calls)
+    return ours, min(best_seconds(torch_timer(call)) for call in calls)
 
 
 def main() -> None:
