@@ -6,11 +6,13 @@ from tests.cuda.cases import CASES, product, small_integers
 from tests.cuda.random_kernels import random_kernel
 from tests.cuda.support import checked, gpu_kernel, lower
 from tests.support import arguments, assert_equal_arrays, interpret, run_native
+from tirc.analysis.pairs import agreement
 from tirc.backend.interpreter.gpu import GpuInterpreter
 from tirc.backend.shim import Externs
 from tirc.driver.gpu_pipelines import for_cuda
 from tirc.errors import TircError
 from tirc.passes.check_loops import CheckLoops
+from tirc.passes.gpu import barriers
 from tirc.syntax import parse
 
 
@@ -153,3 +155,20 @@ def test_what_a_gpu_cannot_run_is_refused_with_its_place(body, message):
     with pytest.raises(TircError, match=message) as raised:
         lower(gpu_kernel("A: 2048", body))
     assert raised.value.diagnostic.span is not None
+
+
+@pytest.mark.parametrize(
+    "stores",
+    [
+        "for t in along_x(8): " + "; ".join(f"B[t, {at}] = A[t]" for at in range(60)),
+        "\n    ".join(f"for t in along_x(8): B[{at}, (t + {at}) % 8] = A[t]" for at in range(60)),
+    ],
+    ids=["interleaved", "far apart"],
+)
+def test_unrolled_stores_are_not_compared_pair_by_pair(stores, monkeypatch):
+    """The one read that crosses threads is still found among them."""
+    questions = []
+    monkeypatch.setattr(barriers, "agreement", lambda *args: questions.append(args) or agreement(*args))
+    body = f"for b in along_bx(1):\n    {stores}\n    for t in along_x(8): C[t] = B[7 - t, 3]"
+    assert checked(gpu_kernel("A: 8, B: 60x60, C: 8", body)).count("tvm_storage_sync") == 1
+    assert len(questions) < 200

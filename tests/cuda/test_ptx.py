@@ -8,6 +8,7 @@ import pytest
 from tests.cuda.cases import CASES, product
 from tests.cuda.support import assembled, gpu_kernel, ptx_of
 from tirc.cli.app import invoke
+from tirc.errors import TircError
 from tirc.ir.intrinsics import FLOAT_MATH
 from tirc.passes.gpu.device import NAMES, Device
 
@@ -82,6 +83,28 @@ def test_a_copy_is_asynchronous_only_if_nothing_meets_it_before_a_barrier():
     late, early = (gpu_kernel("A: 32, B: 32", body.format(it)) for it in ("B[t] = 1", "B[t] = S[t]"))
     assert "cp.async.ca" in ptx_of(late) and "cp.async.wait_all" in ptx_of(late)
     assert "cp.async" not in ptx_of(early) + ptx_of(late, "cuda:sm_75")
+
+
+def test_a_wmma_call_is_not_copied_into_the_branches_around_it():
+    """Lanes that made it at different places would not make it together."""
+    body = """
+        for w in along_y(1):
+            c = T.alloc_buffer((256,), "float32", scope="wmma.accumulator")
+            T.tvm_fill_fragment(c.data, 16, 16, 16, 0, 1)
+            for t in along_x(5):
+                D[t] = 1
+            T.tvm_store_matrix_sync(c.data, 16, 16, 16, 0, C.access_ptr("w"), 16, "row_major")
+            for t in along_x(5):
+                E[t] = 2
+    """
+    assert ptx_of(gpu_kernel("C: 16x16 float32, D: 5, E: 5", body)).count("wmma.store") == 1
+
+
+def test_more_parameters_than_a_launch_takes_are_refused():
+    params = ", ".join(f"x{at}: T.int64" for at in range(511))
+    body = "for t in along_x(2):" + "".join(f"\n    A[{at}, t] = x{at}" for at in range(511))
+    with pytest.raises(TircError, match="needs 512 arguments, but a launch takes 511"):
+        ptx_of(gpu_kernel(f"A: 511x2 int64, {params}", body))
 
 
 def test_the_file_says_how_to_launch_it_in_plain_text(tmp_path):

@@ -238,6 +238,8 @@ def test_what_is_missing_is_named(driver, monkeypatch):
     driver.memory = 16
     with pytest.raises(TircError, match="not enough memory on the GPU"):
         tirc.compile(DOUBLING, target="cuda")(np.zeros(8, np.float32), np.zeros(8, np.float32))
+    driver.cuModuleLoadData = failing(RuntimeError('Function "cuModuleLoadData" not found'))
+    refused("too old for cuda-bindings' cuModuleLoadData")
     driver.has_device = False
     refused("the NVIDIA driver finds no GPU")
     driver.cuInit = failing(RuntimeError("Failed to dlopen libcuda.so.1"))

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import product
 from math import gcd
 from typing import Final, NamedTuple
@@ -233,6 +233,15 @@ class Accesses:
             self.of.setdefault(access.storage, []).append(access)
             for loop in access.loops:
                 self._inside.setdefault(loop.var, []).append(access)
+
+    @cached_property
+    def targets(self) -> dict[Stmt, set[Buffer]]:
+        """The storages that each statement itself writes."""
+        targets: dict[Stmt, set[Buffer]] = {}
+        for access in self.all:
+            if access.writes:
+                targets.setdefault(access.site.stmt, set()).add(access.storage)
+        return targets
 
     def inside(self, loop: For) -> list[Access]:
         return self._inside.get(loop.var, [])

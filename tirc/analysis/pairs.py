@@ -30,6 +30,11 @@ class Touch(NamedTuple):
         """Equal for touches of the same elements in the same iterations, which unrolled code repeats."""
         return self.facts.points, self.indices
 
+    @property
+    def motion(self) -> tuple[Hashable, tuple[Linear, ...]]:
+        """As `key`, without the constants of the indices."""
+        return self.facts.points, tuple(at - at.constant for at in self.indices)
+
 
 def align(accesses: Sequence[Access]) -> list[Touch]:
     """The accesses in coordinates where equal indices, and only those, mean the same memory."""
@@ -94,8 +99,7 @@ def merge_offsets(touches: Sequence[Touch]) -> list[Touch]:
     """Fewer touches that cover `touches`: those that differ only by constants become one."""
     groups: dict[tuple[Hashable, tuple[Linear, ...]], list[Touch]] = {}
     for touch in touches:
-        key = touch.facts.points, tuple(at - at.constant for at in touch.indices)
-        groups.setdefault(key, []).append(touch)
+        groups.setdefault(touch.motion, []).append(touch)
     merged = []
     for (_, moving), group in groups.items():
         facts, indices = group[0].facts, []

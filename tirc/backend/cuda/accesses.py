@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from typing import Final
 
 from tirc.backend.cuda.alignment import Alignments
 from tirc.backend.cuda.indices import Indices
@@ -17,9 +16,7 @@ from tirc.backend.llvm.expressions import progression
 from tirc.backend.llvm.operators import every_lane, memory_type, to_memory
 from tirc.ir import Buffer, Expr, Load
 from tirc.ir.build import lane_of
-
-#: In bytes.
-WIDEST: Final = 16
+from tirc.passes.gpu.device import VECTOR_BYTES
 
 
 class WideAccesses(Indices):
@@ -32,7 +29,9 @@ class WideAccesses(Indices):
             if even is None or even.stride != 1:
                 return None
             index = even.base
-        return index, min(self.alignments.of_element(buffer, self.facts, self.facts.index(index)), WIDEST)
+        return index, min(
+            self.alignments.of_element(buffer, self.facts, self.facts.index(index)), VECTOR_BYTES
+        )
 
     def address(self, buffer: Buffer, index: Expr) -> Value:
         return self.fn.gep(

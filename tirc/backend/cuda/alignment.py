@@ -7,7 +7,7 @@ from typing import Final
 
 from tirc.analysis.access import Accesses
 from tirc.arith import ZERO, Facts, Linear
-from tirc.ir import Buffer
+from tirc.ir import Buffer, Data, Expr
 
 #: In bytes: of each dense array that a caller passes, and of each allocation. No instruction needs more.
 ALIGNED: Final = 32
@@ -28,6 +28,12 @@ class Alignments:
         if storage in self._accesses.declarations:
             return promised(storage)
         return self._given.get(storage, 1)
+
+    def of_argument(self, param: Buffer, arg: Expr, facts: Facts) -> int:
+        """Of the first element of a callee's `param`."""
+        if isinstance(arg, Data) and (arg.whole or param.offset is arg.buffer.offset is None):
+            return self.of_element(arg.buffer, facts)
+        return 1
 
     def of_element(self, buffer: Buffer, facts: Facts, index: Linear = ZERO) -> int:
         """Of the one that lies `index` elements past the first of `buffer`."""

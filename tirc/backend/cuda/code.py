@@ -12,7 +12,7 @@ from typing import Final
 from tirc.analysis.access import Accesses, is_barrier
 from tirc.analysis.scope import entry_facts
 from tirc.arith import Facts
-from tirc.backend.cuda.accesses import WIDEST, WideAccesses
+from tirc.backend.cuda.accesses import WideAccesses
 from tirc.backend.cuda.alignment import ALIGNED, Alignments
 from tirc.backend.cuda.nvptx import GLOBAL, SHARED, cast_to
 from tirc.backend.cuda.unrolling import unrolled
@@ -28,14 +28,13 @@ from tirc.ir import Buffer, BufferUse, Call, Expr, For, PrimFunc, Stmt, Store, w
 from tirc.ir.build import binary, int_value
 from tirc.ir.shuffles import is_shuffle
 from tirc.ir.stmt import ROLLED
-from tirc.passes.gpu.device import EXTENTS
+from tirc.passes.gpu.device import ASYNC_BYTES, EXTENTS, VECTOR_BYTES
 from tirc.passes.gpu.overlap import source_of
 
 #: The most bytes of temporaries that a thread may have in one function.
 _MAX_LOCAL: Final = 256 << 10
 #: A temporary of more elements than this cannot stay in registers.
 _REGISTERS: Final = 512
-_ASYNC_SIZES: Final = (4, 8, WIDEST)
 
 
 class DeviceCode(WideAccesses):
@@ -124,10 +123,8 @@ class DeviceCode(WideAccesses):
             super()._statement(stmt)
 
     def _thread(self, loop: For, axis: str) -> None:
-        register, count = (
-            "tid" if axis.startswith("thread") else "ctaid",
-            int_value(loop.stop) or EXTENTS[axis],
-        )
+        register = "tid" if axis.startswith("thread") else "ctaid"
+        count = int_value(loop.stop) or EXTENTS[axis]
         read = self.fn.module.declare(f"llvm.nvvm.read.ptx.sreg.{register}.{axis[-1]}", I32, [])
         index = self.fn.emit(I32, f"call range(i32 0, {count}) i32 {read.text}()")
         if register == "tid":
@@ -155,7 +152,7 @@ class DeviceCode(WideAccesses):
         load, condition = source_of(store) or (None, None)
         assert load is not None
         target, source = (self.adjacent(it.buffer, it.indices[0]) for it in (store, load))
-        if size not in _ASYNC_SIZES or not target or not source or min(target[1], source[1]) < size:
+        if size not in ASYNC_BYTES or not target or not source or min(target[1], source[1]) < size:
             return False
         if load.dtype.is_bool or not self.is_harmless(source[0]):
             return False
@@ -167,7 +164,9 @@ class DeviceCode(WideAccesses):
             storage = self.memories[self.accesses.places[load.buffer].storage].first
             origin, length = fn.select(reads, origin, storage), [fn.select(reads, fn.const(I32, size), 0)]
         ends = cast_to(SHARED, to), cast_to(GLOBAL, origin)
-        name = f"nvvm.cp.async.{'cg' if size == WIDEST else 'ca'}.shared.global.{size}{'.s' * len(length)}"
+        name = (
+            f"nvvm.cp.async.{'cg' if size == VECTOR_BYTES else 'ca'}.shared.global.{size}{'.s' * len(length)}"
+        )
         fn.intrinsic(name, VOID, *ends, *length, overloads=())
         self.has_async_copies = True
         return True

@@ -6,13 +6,13 @@ the next barrier if nothing before that barrier writes its source or touches its
 
 from __future__ import annotations
 
-from tirc.analysis.access import WORLD, Access, Accesses, is_shared, is_thread
-from tirc.analysis.dependence import clashes
-from tirc.ir import Attr, For, Stmt, Store, Var
+from tirc.analysis.access import WORLD, Access, Accesses, is_shared
+from tirc.ir import Attr, Stmt, Store, Var
 from tirc.ir.walk import statements
-from tirc.passes.gpu.barriers import Barriers, Next
+from tirc.passes.gpu.barriers import Barriers, Next, thread_loops
 from tirc.passes.gpu.form import Kernel
 from tirc.passes.gpu.overlap import ASYNC, source_of
+from tirc.passes.gpu.pending import Pending
 
 
 def unhurried(accesses: Accesses, kernel: Kernel) -> set[Stmt]:
@@ -26,24 +26,21 @@ def unhurried(accesses: Accesses, kernel: Kernel) -> set[Stmt]:
             if storage is not WORLD and storage not in accesses.declarations:
                 copies.add(store)
     if copies:
-        loops = [
-            it for site in accesses.loop_sites.values() if isinstance(it := site.stmt, For) and is_thread(it)
-        ]
-        _Awaited(accesses, loops, copies).placed()
+        _Awaited(accesses, copies).placed()
     return copies
 
 
 class _Awaited(Barriers):
     """Takes from `copies` those that something meets before the next barrier, be it in the same thread."""
 
-    def __init__(self, accesses: Accesses, threads: list[For], copies: set[Stmt]) -> None:
-        super().__init__(accesses, threads, within_threads=True)
+    def __init__(self, accesses: Accesses, copies: set[Stmt]) -> None:
+        super().__init__(accesses, thread_loops(accesses), within_threads=True)
         self._copies = copies
 
     def _needs_one(
-        self, firsts: list[Access], seconds: list[Access], same: frozenset[Var], later: Next | None = None
+        self, firsts: Pending, seconds: list[Access], same: frozenset[Var], later: Next | None = None
     ) -> bool:
-        for a, b in clashes((it for it in firsts if it.site.stmt in self._copies), seconds):
+        for a, b in self._suspects(firsts, seconds, same):
             if a.site.stmt in self._copies and self._hazard(a, b, same, later):
                 self._copies.remove(a.site.stmt)
         return False

@@ -17,6 +17,18 @@ from tirc.passes.gpu.device import NAMES, Device
 
 _WITHOUT: Final = "--interpret runs the GPU form without a GPU, and `tirc build -o k.ptx` needs none"
 _STREAM: Final = 0
+_OLD_DRIVER: Final = "update the NVIDIA driver, or name an older GPU with --target, such as cuda:sm_80"
+_FAULT: Final = (
+    "a kernel went outside its memory, and this process can no longer use the GPU; "
+    "--interpret, without --unchecked, finds the line"
+)
+#: What to do about a status of the driver.
+_HINTS: Final = {
+    "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": _OLD_DRIVER,
+    "CUDA_ERROR_JIT_COMPILER_NOT_FOUND": "install the driver's library libnvidia-ptxjitcompiler",
+    "CUDA_ERROR_ILLEGAL_ADDRESS": _FAULT,
+    "CUDA_ERROR_LAUNCH_TIMEOUT": "a GPU that drives a display stops a kernel after a few seconds",
+}
 
 
 def _bindings() -> Any:
@@ -71,11 +83,17 @@ class Gpu:
 
     def _call(self, name: str, *args: object) -> Any:
         """The bindings return a status, and then any results."""
-        status, *results = getattr(self._api, name)(*args)
+        try:
+            status, *results = getattr(self._api, name)(*args)
+        except RuntimeError:  # they ask the driver for the newest version of a function that they know
+            hint = "update the driver, or for one of CUDA 12, pip install 'cuda-bindings<13'"
+            raise TircError(f"the NVIDIA driver is too old for cuda-bindings' {name}", hint=hint) from None
         if status == self._api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
             raise TircError("there is not enough memory on the GPU")
         if status != self._api.CUresult.CUDA_SUCCESS:
-            raise TircError(f"the NVIDIA driver answers {name} with {status.name}")
+            raise TircError(
+                f"the NVIDIA driver answers {name} with {status.name}", hint=_HINTS.get(status.name)
+            )
         return results[0] if results else None
 
     def target(self, wanted: Device | None = None) -> Device:

@@ -48,7 +48,7 @@ from tirc.ir.build import integer
 from tirc.ir.expr import COMPARISONS
 from tirc.ir.rewrite import deep
 from tirc.ir.walk import statements
-from tirc.passes.gpu.device import EXTENTS
+from tirc.passes.gpu.device import check_extent
 from tirc.passes.gpu.form import GRID_AXES, is_kernel
 from tirc.passes.gpu.outline import Host
 
@@ -84,12 +84,12 @@ class Runner:
         self._blocks: dict[Buffer, Block] = {}
         self._deferred = {var for func in program.module.functions for var in _deferred(func)}
         #: The last run, if one with the same values would make the same launches.
-        self._last: tuple[bytes, list[Launch]] | None = None
+        self._last: tuple[str, list[Launch]] | None = None
         self._made: list[Launch] | None = None
 
     def start(self, values: Values) -> None:
         """Makes the launches of the entry function. They may still be running when it returns."""
-        key = repr(list(values.values())).encode()
+        key = repr(list(values.values()))
         if self._last is not None and self._last[0] == key:
             for launch in self._last[1]:
                 launch.start(self._gpu)
@@ -176,11 +176,7 @@ class Runner:
         if min(grid) <= 0:
             return
         for axis, extent in zip(GRID_AXES[::-1], grid, strict=True):
-            if extent > EXTENTS[axis]:
-                message = (
-                    f"{axis} has {extent:,} iterations, but a GPU has at most {EXTENTS[axis]:,} along it"
-                )
-                raise TircError(message, kernel.span, hint="split the loop, and bind only one part")
+            check_extent(axis, extent, kernel.span)
         slots = [_bits(values[it], passed_as(it)) for it in entry.params]
         slots += [self._status.address] if entry.may_fail and self._status else []
         params = (ctypes.c_uint64 * (2 * len(slots)))(*slots)

@@ -8,6 +8,7 @@ the first thread to fail leaves the number of its failure.
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Final, NamedTuple
 
@@ -29,7 +30,6 @@ from tirc.ir import (
     Buffer,
     Call,
     Callee,
-    Data,
     DType,
     Evaluate,
     Expr,
@@ -44,7 +44,7 @@ from tirc.ir.collective import THREAD_AXES
 from tirc.ir.rewrite import deep
 from tirc.passes.base import Context
 from tirc.passes.expand_wmma import ExpandWmma
-from tirc.passes.gpu.device import Device
+from tirc.passes.gpu.device import STATIC_SHARED_BYTES, Device
 from tirc.passes.gpu.fit_device import shared_layout
 from tirc.passes.gpu.form import GRID_AXES, Kernel, is_device_function, is_kernel, kernel_of
 from tirc.passes.gpu.fragments import tile_alignment
@@ -53,6 +53,8 @@ from tirc.passes.gpu.outline import Host
 #: The first device that copies to shared memory without a register in between.
 _ASYNC_CAPABILITY: Final = 80
 _SHARED_ALIGN: Final = 128
+#: A launch takes 4 KiB of parameters. None has over 8 bytes, and the address of the status may follow.
+_MAX_PARAMS: Final = 4096 // 8 - 1
 
 
 class Entry(NamedTuple):
@@ -124,7 +126,7 @@ class _Generator:
         self.unit: Final = Unit(module, options, nvptx.new_module(device))
         self.entries: Final[dict[Stmt, Entry]] = {}
         self._module, self._device = module, device
-        self._names: set[str] = set()
+        self._stems: Counter[str] = Counter()
 
     def add(self, func: PrimFunc, given: dict[str, _Given]) -> None:
         """Adds the kernels of a host function, and to `given` what its calls promise."""
@@ -147,31 +149,24 @@ class _Generator:
                 and isinstance(call := stmt.value, Call)
                 and call.callee is Callee.FUNCTION
             ):
-                callee = self._module.entry(call.name)
                 own, was_apart = given.get(call.name, _Given({}, True))
-                for param, arg in zip(callee.params, call.args, strict=True):
+                for param, arg in zip(self._module.entry(call.name).params, call.args, strict=True):
                     if isinstance(param, Buffer):
-                        is_first = isinstance(arg, Data) and (
-                            arg.whole or param.offset is arg.buffer.offset is None
-                        )
-                        found = (
-                            alignments.of_element(arg.buffer, site.facts)
-                            if isinstance(arg, Data) and is_first
-                            else 1
-                        )
+                        found = alignments.of_argument(param, arg, site.facts)
                         own[param] = min(own.get(param, found), found)
                 given[call.name] = _Given(own, was_apart and isinstance(func, Launcher))
 
     def _name(self, func: PrimFunc) -> str:
         stem = re.sub(r"\W", "_", func.name, flags=re.ASCII) + "_kernel"
-        name = next(
-            it for n in range(len(self._names) + 1) if (it := f"{stem}_{n}" if n else stem) not in self._names
-        )
-        self._names.add(name)
-        return name
+        number = self._stems[stem]
+        self._stems[stem] += 1
+        return f"{stem}_{number}" if number else stem
 
     def _entry(self, func: PrimFunc, launch: Site, given: _Given) -> Entry:
         """`func` is an outlined kernel."""
+        if len(func.params) > _MAX_PARAMS:
+            message = f"this kernel needs {len(func.params):,} arguments, but a launch takes {_MAX_PARAMS}"
+            raise TircError(message, func.span, hint="split it, or put several arrays in one")
         module, name, facts = self.unit.module, self._name(func), _ranges(func, launch.facts)
         if not _has_aligned_tiles(Accesses(func, facts), given.alignments):
             func = ExpandWmma().run(func, Context())
@@ -220,7 +215,7 @@ class _Generator:
         """Where each of the block's allocations lies, and how many bytes the launch must add."""
         module, space = self.unit.module, nvptx.SHARED.text.removeprefix("ptr ")
         offsets, size = shared_layout(kernel)
-        is_dynamic, symbol = size > self._device.static_shared_bytes, f"@{name}_shared"
+        is_dynamic, symbol = size > STATIC_SHARED_BYTES, f"@{name}_shared"
         if is_dynamic:
             module.add(f"{symbol} = external {space} global [0 x i8], align {_SHARED_ALIGN}")
         elif offsets:

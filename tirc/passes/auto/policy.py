@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from tirc import progress
 from tirc.analysis.graph.folding import runs_once
 from tirc.ir import Module
@@ -20,8 +23,20 @@ from tirc.passes.base import Context
 from tirc.passes.check_bounds import CheckBounds
 from tirc.schedule.state import Schedule, without_root
 
+G = TypeVar("G", bound=Graph)
+
 
 def schedule_module(module: Module, context: Context) -> Module:
+    return schedule_each(module, context, lambda sch, kept: Graph(sch, context.hardware, kept), _schedule)
+
+
+def schedule_each(
+    module: Module,
+    context: Context,
+    describe: Callable[[Schedule, frozenset[object]], G],
+    decide: Callable[[G], None],
+) -> Module:
+    """Has `decide` schedule each function, as `describe` presents it without the blocks that are settled."""
     if not module.functions:
         return module
     touched = scheduled_blocks(context)
@@ -32,12 +47,12 @@ def schedule_module(module: Module, context: Context) -> Module:
         progress.subject(func.name)
         sch.focus(func.name)
         taken = len(sch.trace)
-        graph = Graph(sch, context.hardware, touched)
+        graph = describe(sch, touched)
         if graph.stages or graph.irregular:
             # A step may drop the very instances that are out of bounds, so they are refused first.
             CheckBounds(runtime=False).run(func, Context())
-            _schedule(graph)
-        if FUSED in dict(func.attrs):
+            decide(graph)
+        if FUSED in dict(func.attrs):  # no schedule file could name it
             del sch.trace[taken:]
     context.schedules.append(sch)
     return sch.module

@@ -19,7 +19,8 @@ from tirc.errors import TircError
 from tirc.ir import Select
 from tirc.ir.walk import subexprs
 from tirc.passes.auto.stages import TYPICAL_SIZE, Loop, Stage, Use
-from tirc.passes.auto_gpu.kernels import VECTOR_BYTES, Kernels, as_written, refs, units
+from tirc.passes.auto_gpu.kernels import Kernels, as_written, refs, units
+from tirc.passes.gpu.device import VECTOR_BYTES
 from tirc.passes.vectorize import is_alike_in_lanes
 from tirc.schedule.loops.counting import split
 from tirc.schedule.loops.marks import bind, vectorize

@@ -16,7 +16,8 @@ from tirc.ir.walk import subexprs
 from tirc.passes.auto.graph import Graph
 from tirc.passes.auto.stages import Loop, Stage, guess
 from tirc.passes.base import Context
-from tirc.passes.gpu.device import Device
+from tirc.passes.gpu.device import MAX_THREADS, Device
+from tirc.passes.gpu.form import GRID_AXES
 from tirc.schedule.buffers import listed
 from tirc.schedule.loops.counting import add_unit_loop, fuse, split
 from tirc.schedule.loops.marks import bind, unroll
@@ -24,12 +25,8 @@ from tirc.schedule.loops.reorder import reorder
 from tirc.schedule.placement.inline import reverse_compute_inline
 from tirc.schedule.state import BlockRef, LoopRef, Schedule
 
-#: Of the widest load or store of one thread.
-VECTOR_BYTES: Final = 16
 #: The threads of a block that shares nothing.
 THREADS: Final = 256
-MOST_THREADS: Final = 1024
-_GRID_AXES: Final = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 
 
 class Gpu(NamedTuple):
@@ -39,7 +36,7 @@ class Gpu(NamedTuple):
     @property
     def busy(self) -> int:
         """So many threads keep enough loads in flight to use all the bandwidth."""
-        return self.processors * MOST_THREADS
+        return self.processors * MAX_THREADS
 
 
 class Kernels(Graph):
@@ -103,8 +100,8 @@ class Kernels(Graph):
     def bind_blocks(self, loops: Sequence[LoopRef]) -> LoopRef:
         """Makes a grid of a perfect nest, and gives its innermost loop."""
         loops = self.joined(loops, apart=True)
-        loops = self.joined(loops) if len(loops) > len(_GRID_AXES) else loops
-        for loop, axis in zip(loops[::-1], _GRID_AXES, strict=False):
+        loops = self.joined(loops) if len(loops) > len(GRID_AXES) else loops
+        for loop, axis in zip(loops[::-1], GRID_AXES[::-1], strict=False):
             bind(self.sch, loop, axis)
         return loops[-1]
 

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tirc.analysis.graph.folding import runs_once
 from tirc.ir import Module
-from tirc.passes.auto import FUSED
 from tirc.passes.auto.digits import split_digits
-from tirc.passes.auto.policy import scheduled_blocks
+from tirc.passes.auto.policy import schedule_each
 from tirc.passes.auto.stages import Stage
 from tirc.passes.auto_gpu.inlining import inline_stages
 from tirc.passes.auto_gpu.kernels import Gpu, Kernels
@@ -18,26 +16,10 @@ from tirc.passes.auto_gpu.partials import split_reduction, start_afresh
 from tirc.passes.auto_gpu.rows import rows_of, schedule_rows
 from tirc.passes.auto_gpu.turning import schedule_turn, turn_of
 from tirc.passes.base import Context
-from tirc.passes.check_bounds import CheckBounds
-from tirc.schedule.state import Schedule
 
 
 def schedule_module(module: Module, context: Context, gpu: Gpu) -> Module:
-    if not module.functions:
-        return module
-    touched = scheduled_blocks(context)
-    sch = Schedule(module, module.functions[0].name, strict_float=context.strict_float)
-    for func in module.functions:
-        sch.focus(func.name)
-        taken, graph = len(sch.trace), Kernels(sch, context, gpu, touched)
-        if not runs_once(func) and (graph.stages or graph.irregular):
-            # A step may drop the very instances that are out of bounds, so they are refused first.
-            CheckBounds(runtime=False).run(func, Context())
-            _schedule(graph)
-        if FUSED in dict(func.attrs):  # no schedule file could name it
-            del sch.trace[taken:]
-    context.schedules.append(sch)
-    return sch.module
+    return schedule_each(module, context, lambda sch, kept: Kernels(sch, context, gpu, kept), _schedule)
 
 
 def _schedule(graph: Kernels) -> None:

@@ -23,9 +23,10 @@ from tirc.passes.auto.stages import Stage
 from tirc.passes.auto_gpu.copies import Team, cooperate, write_out
 from tirc.passes.auto_gpu.cores import Intrinsics, intrinsics_for
 from tirc.passes.auto_gpu.inlining import feeder
-from tirc.passes.auto_gpu.kernels import VECTOR_BYTES, Kernels
+from tirc.passes.auto_gpu.kernels import Kernels
 from tirc.passes.auto_gpu.matrices import Matrices, Product, matrices_of
 from tirc.passes.auto_gpu.shapes import Tile, choose_tile
+from tirc.passes.gpu.device import VECTOR_BYTES
 from tirc.passes.gpu.overlap import DOUBLE_BUFFER
 from tirc.schedule.buffers import buffer_of
 from tirc.schedule.intrinsics.blockize import blockize

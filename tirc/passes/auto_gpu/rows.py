@@ -18,7 +18,8 @@ from tirc.errors import TircError
 from tirc.ir.shuffles import WARP
 from tirc.passes.auto.stages import Loop, Stage
 from tirc.passes.auto_gpu.copies import cut_vector, first_step, load_terms, widest
-from tirc.passes.auto_gpu.kernels import MOST_THREADS, THREADS, Kernels, as_written, refs, units
+from tirc.passes.auto_gpu.kernels import THREADS, Kernels, as_written, refs, units
+from tirc.passes.gpu.device import MAX_THREADS
 from tirc.schedule.loops.counting import add_unit_loop, split
 from tirc.schedule.loops.marks import bind, vectorize
 from tirc.schedule.placement.compute_at import compute_at
@@ -141,7 +142,7 @@ def schedule_rows(graph: Kernels, found: Rows) -> None:
 def _threads(graph: Kernels, rows: int, length: int) -> int:
     """For one row. A warp needs no barrier, so a row gets more only if it is long or rows are few."""
     threads = WARP
-    while threads < MOST_THREADS and length >= 2 * threads * _FEWEST_EACH:
+    while threads < MAX_THREADS and length >= 2 * threads * _FEWEST_EACH:
         is_long = length > threads * _MOST_EACH and threads < THREADS
         if not is_long and rows * threads >= graph.gpu.busy // 2:
             break

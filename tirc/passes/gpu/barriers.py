@@ -7,18 +7,19 @@ the top of a loop's body if the hazard runs from one iteration to the next.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Final, NamedTuple
 
 from tirc.analysis.access import Access, Accesses, is_barrier, is_thread
-from tirc.analysis.dependence import Dependence, clashes, find_dependence, shared_between_iterations
-from tirc.analysis.pairs import agreement, align, precedes
+from tirc.analysis.dependence import Dependence, find_dependence, shared_between_iterations
+from tirc.analysis.pairs import Touch, agreement, align, precedes
 from tirc.arith.sets import Instance
 from tirc.errors import TircError, note
 from tirc.ir import Body, For, If, Stmt, Var, While
 from tirc.ir.collective import barrier
 from tirc.ir.rewrite import with_bodies
+from tirc.passes.gpu.pending import Family, Pending, families_of
 
 #: Past this many questions about one kernel, a hazard is assumed.
 _MAX_QUESTIONS: Final = 50_000
@@ -39,6 +40,12 @@ class Next(NamedTuple):
     is_adjacent: bool
 
 
+def thread_loops(accesses: Accesses) -> list[For]:
+    """The `threadIdx` loops of an outlined kernel, outermost first."""
+    loops = (site.stmt for site in accesses.loop_sites.values())
+    return [it for it in loops if isinstance(it, For) and is_thread(it)]
+
+
 class Barriers:
     """Places them in the body of the innermost of `threads`, which are perfectly nested.
 
@@ -48,35 +55,55 @@ class Barriers:
     def __init__(self, accesses: Accesses, threads: Sequence[For], *, within_threads: bool = False) -> None:
         self._accesses, self._threads, self._within_threads = accesses, threads, within_threads
         self._own: dict[Stmt, list[Access]] = {}
+        self._families: dict[Access, Family] = {}
         for group in shared_between_iterations(accesses, threads[-1]).values():
-            for access in group if any(it.writes for it in group) else ():
-                self._own.setdefault(access.site.stmt, []).append(access)
+            if any(it.writes for it in group):
+                self._families |= families_of(group)
+                for access in group:
+                    self._own.setdefault(access.site.stmt, []).append(access)
+        self._rivals: dict[Hashable, bool] = {}
         self._answers: dict[Hashable, Dependence | None] = {}
 
     def placed(self) -> Body:
         outside = self._accesses.loop_sites[self._threads[0].var].facts.scope
         return self._body(self._threads[-1].body, outside, [])[0]
 
+    def _pending(self, accesses: Iterable[Access] = ()) -> Pending:
+        return Pending(self._families, accesses)
+
     def _needs_one(
-        self, firsts: list[Access], seconds: list[Access], same: frozenset[Var], later: Next | None = None
+        self, firsts: Pending, seconds: list[Access], same: frozenset[Var], later: Next | None = None
     ) -> bool:
         """`same` are the variables that have one value for both."""
-        return any(self._hazard(a, b, same, later) for a, b in clashes(firsts, seconds))
+        return any(self._hazard(a, b, same, later) for a, b in self._suspects(firsts, seconds, same))
+
+    def _suspects(
+        self, firsts: Pending, seconds: list[Access], same: frozenset[Var]
+    ) -> Iterator[tuple[Access, Access]]:
+        def may_meet(a: Family, b: Family) -> bool:
+            if (key := (a, b, same)) not in self._rivals:
+                is_tired = len(self._rivals) > _MAX_QUESTIONS
+                self._rivals[key] = is_tired or self._free(a.cover, b.cover, same) is not None
+            return self._rivals[key]
+
+        return firsts.clashes(seconds, may_meet)
 
     def _body(self, body: Body, same: frozenset[Var], before: list[Access]) -> tuple[Body, _Ends]:
         result: list[Stmt] = []
-        head, tail, waits = list[Access](), list(before), False
+        head, tail, waits = list[Access](), self._pending(before), False
         for stmt in body:
             new, own = self._statement(stmt, same)
             if self._needs_one(tail, own.head, same):
                 result.append(barrier())
-                tail, waits = [], True
+                tail, waits = self._pending(), True
             if not waits:
                 head += own.head
-            tail = list(own.tail) if own.waits else tail + own.tail
+            if own.waits:
+                tail = self._pending()
+            tail.extend(own.tail)
             waits |= own.waits
             result.append(new)
-        return tuple(result), _Ends(head, tail, waits)
+        return tuple(result), _Ends(head, tail.accesses, waits)
 
     def _statement(self, stmt: Stmt, same: frozenset[Var]) -> tuple[Stmt, _Ends]:
         own = self._own.get(stmt, [])
@@ -95,11 +122,11 @@ class Barriers:
     def _loop(self, loop: For | While, same: frozenset[Var], own: list[Access]) -> tuple[Stmt, _Ends]:
         if isinstance(loop, While):
             body, (head, tail, _) = self._body(loop.body, same, own)
-            if self._needs_one(tail, own + head, same):
+            if self._needs_one(self._pending(tail), own + head, same):
                 body, tail = (*body, barrier()), []
             return replace(loop, body=body), _Ends(own + head, own + tail)
         body, (head, tail, waits) = self._body(loop.body, same | {loop.var}, own)
-        if self._needs_one(tail, head, same, Next(loop, waits)):
+        if self._needs_one(self._pending(tail), head, same, Next(loop, waits)):
             body, head, waits = (barrier(), *body), [], True
         facts = self._accesses.loop_sites[loop.var].facts
         runs = facts.nonnegative((facts.index(loop.stop) - facts.index(loop.start)) * loop.step - 1)
@@ -116,10 +143,8 @@ class Barriers:
         if later is not None and later.loop.var not in a.facts.domains:
             return None  # `a` is in the loop's header, which was seen to with the first iteration
         left, right = align((a, b))
-        agreed = agreement(left, right, same)
-        if agreed is None or (later is not None and later.loop.var in agreed):
+        if (free := self._free(left, right, same, later)) is None:
             return None
-        free = [it.var for it in self._threads if it.var not in agreed and not _is_pinned(it.var, a, b)]
 
         def related(first: Instance, second: Instance) -> str:
             apart = " or ".join(f"{first.name(it)} {sign} {second.name(it)}" for it in free for sign in "<>")
@@ -131,10 +156,18 @@ class Barriers:
                 return f"({apart}) and {second.name(var)} - {first.name(var)} = {step}"
             return f"({apart}) and {precedes(first, second, [(var, step)], tie=False)}"
 
-        return find_dependence(a, b, same, related) if free or self._within_threads else None
+        return find_dependence(a, b, same, related)
+
+    def _free(self, a: Touch, b: Touch, same: frozenset[Var], later: Next | None = None) -> list[Var] | None:
+        """The thread variables that may differ where the two meet. None if their digits rule out a hazard."""
+        agreed = agreement(a, b, same)
+        if agreed is None or (later is not None and later.loop.var in agreed):
+            return None
+        free = [it.var for it in self._threads if it.var not in agreed and not _is_pinned(it.var, a, b)]
+        return free if free or self._within_threads else None
 
 
-def _is_pinned(var: Var, a: Access, b: Access) -> bool:
+def _is_pinned(var: Var, a: Touch, b: Touch) -> bool:
     return len({*a.facts.interval(var), *b.facts.interval(var)}) == 1
 
 
@@ -149,21 +182,22 @@ class Races(Barriers):
         self._alike = alike
 
     def _needs_one(
-        self, firsts: list[Access], seconds: list[Access], same: frozenset[Var], later: Next | None = None
+        self, firsts: Pending, seconds: list[Access], same: frozenset[Var], later: Next | None = None
     ) -> bool:
-        for a, b in clashes(firsts, seconds):
+        for a, b in self._suspects(firsts, seconds, same):
             is_excused = all(it.writes and self._alike(it.site.stmt) for it in (a, b))
             if not is_excused and (found := self._hazard(a, b, same, later)):
                 raise self._error(Dependence(a, b, found.witness))
         return False
 
     def _statement(self, stmt: Stmt, same: frozenset[Var]) -> tuple[Stmt, _Ends]:
-        self._needs_one(self._own.get(stmt, []), self._own.get(stmt, []), same)
+        own = self._own.get(stmt, [])
+        self._needs_one(self._pending(own), own, same)
         return super()._statement(stmt, same)
 
     def _branches(self, stmt: Stmt, ends: Sequence[_Ends], same: frozenset[Var]) -> None:
         if isinstance(stmt, If):
-            self._needs_one(ends[0].head, ends[1].head, same)
+            self._needs_one(self._pending(ends[0].head), ends[1].head, same)
 
     def _error(self, race: Dependence) -> TircError:
         (loop,) = self._threads

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
+from functools import cache
 from typing import Final, NamedTuple
 
 from tirc.analysis.access import Accesses, Site, first_barrier, is_barrier
@@ -29,6 +30,12 @@ class Binding(NamedTuple):
     reduced: frozenset[Stmt] = frozenset()
 
 
+def _opaque_call(stmt: Stmt) -> Call | None:
+    """The first call within `stmt` of a function that is given memory."""
+    calls = (it for it in expressions((stmt,)) if isinstance(it, Call))
+    return next((it for it in calls if it.callee is Callee.FUNCTION and handles_of(it)), None)
+
+
 class Bindings:
     """Of the loops in `accesses`, which count from 0 to a constant. Those `in_order` are left out."""
 
@@ -37,6 +44,7 @@ class Bindings:
         self.sites: Final = {site.stmt: site for site in accesses.sites}
         self.of: Final[dict[Var, Binding]] = {}
         self._strict_float = strict_float
+        self._opaque_call = cache(_opaque_call)
         for site in accesses.loop_sites.values():
             if isinstance(loop := site.stmt, For) and loop.thread in THREAD_AXES and loop.var not in in_order:
                 self.of[loop.var] = self._bind(site, loop)
@@ -67,8 +75,7 @@ class Bindings:
         for outer in self.around(loop):
             if outer.axis == axis and any(map(outer.variation.touches, statements(loop.body))):
                 raise InOrder([loop], f"{axis} is taken by loop {outer.loop.var.name}, on which it depends")
-        calls = (it for it in expressions(site.way[:1]) if isinstance(it, Call))
-        if call := next((it for it in calls if it.callee is Callee.FUNCTION and handles_of(it)), None):
+        if call := self._opaque_call(site.way[0]):
             reason = f"it is not known which elements {call.name} touches"
             raise InOrder([loop], reason, [note("it is called here", call.span)])
         if extent == 1:

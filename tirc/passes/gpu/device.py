@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final, NamedTuple
 
-from tirc.errors import TircError, suggest
+from tirc.errors import Span, TircError, suggest
 
 #: By compute capability: the KiB of shared memory that a block may ask for, and the first PTX that has it.
 _GENERATIONS: Final = {
@@ -29,6 +29,19 @@ EXTENTS: Final = {
     "blockIdx.y": 65535,
     "blockIdx.z": 65535,
 }
+#: In bytes: the widest load or store of one thread, and the copies that can go on in the background.
+VECTOR_BYTES: Final = 16
+ASYNC_BYTES: Final = (4, 8, VECTOR_BYTES)
+#: Of a block, along all axes together.
+MAX_THREADS: Final = 1024
+#: More shared memory than this must be asked for at the launch.
+STATIC_SHARED_BYTES: Final = 48 << 10
+
+
+def check_extent(axis: str, extent: int, span: Span | None) -> None:
+    if extent > EXTENTS[axis]:
+        message = f"{axis} has {extent:,} iterations, but a GPU has at most {EXTENTS[axis]:,} along it"
+        raise TircError(message, span, hint="split the loop, and bind only one part")
 
 
 def is_cuda(target: str | None) -> bool:
@@ -38,11 +51,9 @@ def is_cuda(target: str | None) -> bool:
 class Device(NamedTuple):
     #: Such as 90, for sm_90.
     capability: int
-    #: For one block. More than `static_shared_bytes` must be asked for at the launch.
+    #: For one block.
     shared_bytes: int
     ptx_version: int
-    static_shared_bytes: int = 48 << 10
-    max_threads: int = 1024
 
     @staticmethod
     def named(target: str) -> Device:

@@ -17,7 +17,7 @@ from tirc.ir.rewrite import Rewriter, map_statements, update
 from tirc.ir.walk import statements
 from tirc.ir.wmma import is_fragment
 from tirc.passes.base import Context, Pass
-from tirc.passes.gpu.device import EXTENTS, Device
+from tirc.passes.gpu.device import MAX_THREADS, Device, check_extent
 from tirc.passes.gpu.form import Kernel, kernel_of
 from tirc.passes.gpu.fragments import with_own_fragments
 from tirc.passes.gpu.homes import ON_CHIP, room_for, slice_of
@@ -123,14 +123,10 @@ class CheckDevice(Pass):
 def _check(kernel: Kernel, device: Device) -> None:
     span = kernel.grid[0].span
     for loop in (*kernel.grid, *kernel.block):
-        if (extent := int_value(loop.stop) or 0) > (limit := EXTENTS[loop.thread or ""]):
-            message = f"{loop.thread} has {extent:,} iterations, but a GPU has at most {limit:,} along it"
-            raise TircError(message, loop.span or span, hint="split the loop, and bind only one part")
-    if (threads := count(kernel.threads)) > device.max_threads:
+        check_extent(loop.thread or "", int_value(loop.stop) or 0, loop.span or span)
+    if (threads := count(kernel.threads)) > MAX_THREADS:
         extents = " x ".join(f"{it.extent} ({it.axis})" for it in kernel.threads)
-        message = (
-            f"this kernel has {threads:,} threads in a block, but a GPU has at most {device.max_threads:,}"
-        )
+        message = f"this kernel has {threads:,} threads in a block, but a GPU has at most {MAX_THREADS:,}"
         raise TircError(
             message, span, notes=[note(f"the block is {extents}")], hint="bind shorter loops to threadIdx"
         )

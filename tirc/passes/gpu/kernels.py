@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tirc.analysis.access import Accesses, first_barrier, is_thread
+from tirc.analysis.access import Accesses, first_barrier
 from tirc.analysis.wmma import expanded
 from tirc.arith import Facts
 from tirc.errors import TircError, note
@@ -16,7 +16,7 @@ from tirc.ir.stmt import REDUCE
 from tirc.ir.walk import statements
 from tirc.passes.base import Context
 from tirc.passes.gpu import fragments
-from tirc.passes.gpu.barriers import Barriers
+from tirc.passes.gpu.barriers import Barriers, thread_loops
 from tirc.passes.gpu.binding import Bindings
 from tirc.passes.gpu.converge import Diverges, converged
 from tirc.passes.gpu.form import KERNEL, Kernel, is_grid_loop
@@ -99,9 +99,7 @@ class KernelMaker:
 
     def _with_barriers(self, kernel: Kernel) -> Kernel:
         accesses = self._accesses(kernel.stmt())
-        loops = [
-            it for site in accesses.loop_sites.values() if isinstance(it := site.stmt, For) and is_thread(it)
-        ]
+        loops = thread_loops(accesses)
         body = Barriers(accesses, loops).placed()
         if not first_barrier(body):
             return kernel

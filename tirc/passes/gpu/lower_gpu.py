@@ -124,12 +124,9 @@ class Functions:
             raise TircError(message, waiting.span, hint="write its body in place of the call")
 
         def serial(stmt: Stmt) -> Iterable[Stmt]:
-            is_shared_out = isinstance(stmt, For) and stmt.kind in (LoopKind.THREAD, LoopKind.PARALLEL)
-            return (
-                replace(stmt, kind=LoopKind.SERIAL, thread=None)
-                if isinstance(stmt, For) and is_shared_out
-                else stmt,
-            )
+            if isinstance(stmt, For) and stmt.kind in (LoopKind.THREAD, LoopKind.PARALLEL):
+                return (replace(stmt, kind=LoopKind.SERIAL, thread=None),)
+            return (stmt,)
 
         attrs = {key: value for key, value in func.attrs if key != "global_symbol" or name == func.name}
         body = self.in_kernel(map_statements(expanded(func).body, serial))
@@ -153,6 +150,10 @@ def _is_thread_loop(stmt: Stmt) -> bool:
     return isinstance(stmt, For) and stmt.thread is not None
 
 
+def _is_on_chip(buffer: Buffer) -> bool:
+    return buffer.scope.partition(".")[0] != "global"
+
+
 class _Splitter:
     def __init__(self, func: PrimFunc, functions: Functions, context: Context) -> None:
         self._host, self._functions, self._context = Host(func), functions, context
@@ -164,10 +165,7 @@ class _Splitter:
             if run := self._next_kernel(pending):
                 result.append(self._kernel(run, facts))
                 continue
-            if (
-                isinstance(stmt := pending.pop(), Alloc | View)
-                and stmt.buffer.scope.partition(".")[0] != "global"
-            ):
+            if isinstance(stmt := pending.pop(), Alloc | View) and _is_on_chip(stmt.buffer):
                 rewriter = Rewriter(buffers={stmt.buffer: replace(stmt.buffer, scope="global")})
                 stmt, *rest = rewriter.body(
                     (replace(stmt, scalar=False) if isinstance(stmt, Alloc) else stmt, *pending[::-1])
@@ -189,7 +187,7 @@ class _Splitter:
         first = pending[-1]
         if _is_thread_loop(first):
             return (pending.pop(),)
-        is_on_chip = isinstance(first, Alloc) and first.buffer.scope.partition(".")[0] != "global"
+        is_on_chip = isinstance(first, Alloc) and _is_on_chip(first.buffer)
         is_work = not is_declaration(first) and not isinstance(first, Assert) and not self._needs_host(first)
         if not (is_work or is_on_chip):
             return ()

@@ -45,7 +45,7 @@ from tirc.ir.collective import barrier
 from tirc.ir.rewrite import Rewriter, clone, map_statements, update
 from tirc.ir.walk import buffers_used, declared, expressions, has_effects, statements, subexprs, variables
 from tirc.passes.base import Context, Pass
-from tirc.passes.gpu.device import Device
+from tirc.passes.gpu.device import ASYNC_BYTES, Device
 from tirc.passes.gpu.fit_device import shared_layout
 from tirc.passes.gpu.form import Kernel, kernel_of
 from tirc.passes.simplify import Simplify
@@ -54,7 +54,6 @@ from tirc.passes.simplify import Simplify
 DOUBLE_BUFFER: Final = "double_buffer_scope"
 ASYNC: Final = "async_scope"
 
-_ASYNC_BYTES: Final = (4, 8, 16)
 #: The most registers of a thread that hold the next tiles.
 _REGISTERS: Final = 32
 #: Each half of a tile starts at a multiple of so many bytes.
@@ -219,7 +218,7 @@ class _Overlap:
         facts = next(it.facts for it in self.accesses.of[store.buffer] if it.site.stmt is store)
 
         source, _ = source_of(store) or (None, None)
-        if source is None or source.buffer.scope != "global" or source.dtype.bytes not in _ASYNC_BYTES:
+        if source is None or source.buffer.scope != "global" or source.dtype.bytes not in ASYNC_BYTES:
             return None
         is_whole = _is_whole(source, facts) and _is_whole(store, facts)
         return Attr(integer(0), ASYNC, integer(1), (store,), store.span) if is_whole else None

@@ -30,7 +30,6 @@ from tirc.passes.gpu.homes import Homes
 from tirc.passes.gpu.nests import fixed_trips, fused
 from tirc.passes.gpu.outline import is_declaration
 from tirc.passes.gpu.reductions import Reduction, reductions_of
-from tirc.passes.gpu.variation import targets_of
 
 
 class _Needs(NamedTuple):
@@ -45,7 +44,7 @@ class Mapper:
     def __init__(self, bindings: Bindings, homes: Homes) -> None:
         self._bindings, self._homes = bindings, homes
         self._threads: Final = {it.axis: it for it in bindings.threads}
-        self._targets = targets_of(bindings.accesses)
+        self._targets = bindings.accesses.targets
         self._reductions = reductions_of(bindings)
         self._regions: dict[Stmt, list[Reduction]] = {}
         for reduction in self._reductions.values():

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Final, TypeAlias
+from collections.abc import Callable, Iterable
+from typing import Final
 
 from tirc.analysis.access import Accesses
 from tirc.ir import (
@@ -26,17 +26,6 @@ from tirc.ir import (
 from tirc.ir.shuffles import is_shuffle
 from tirc.ir.walk import subexprs
 
-#: The storages that each statement itself writes.
-Targets: TypeAlias = Mapping[Stmt, set[Buffer]]
-
-
-def targets_of(accesses: Accesses) -> Targets:
-    targets: dict[Stmt, set[Buffer]] = {}
-    for access in accesses.all:
-        if access.writes:
-            targets.setdefault(access.site.stmt, set()).add(access.storage)
-    return targets
-
 
 class Variation:
     """Whatever in `body` depends on the `seeds`, by its values or by the way to it.
@@ -55,7 +44,7 @@ class Variation:
         self.names: Final = set(seeds)
         #: The statements that write, and that vary.
         self.writes: Final[set[Stmt]] = set()
-        self._places, self._targets, self._is_copied = accesses.places, targets_of(accesses), is_copied
+        self._places, self._targets, self._is_copied = accesses.places, accesses.targets, is_copied
         self._left_apart: set[Stmt] = set()  # loops that threads leave at different times
         known = -1
         while known < (known := len(self.names) + len(self._left_apart)):

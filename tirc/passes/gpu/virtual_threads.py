@@ -38,7 +38,6 @@ from tirc.ir.walk import declared, statements
 from tirc.passes.base import Context, Pass
 from tirc.passes.gpu.independence import InOrder, side_by_side
 from tirc.passes.gpu.outline import is_declaration
-from tirc.passes.gpu.variation import targets_of
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ class _Interleaver:
         self._variation, obstacles = side_by_side(accesses, loop)
         if obstacles:
             raise obstacles[0].refusal(loop)
-        self._accesses, self._loop, self._targets = accesses, loop, targets_of(accesses)
+        self._accesses, self._loop, self._targets = accesses, loop, accesses.targets
         self._own = _OwnElements(loop.var)
 
     def body(self, body: Body) -> Body:
