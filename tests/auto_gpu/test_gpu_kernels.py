@@ -175,3 +175,20 @@ def test_the_large_matmul_fits_the_registers(tmp_path):
     assert (
         " 0 bytes spill stores" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
     )
+
+
+@pytest.mark.parametrize(
+    ("body", "is_spread"),
+    [
+        ("for i, j in T.grid(n, 40):\n    B[i, j] = A[i, j] + 1", True),
+        ("for j, i in T.grid(40, n):\n    if i > 0:\n        B[i, j] = B[i - 1, j] + A[i, j]", True),
+        ("for j in range(1, 40):\n    for i in range(n):\n        B[i, j] = A[i, j - 1]", True),
+        ("for j in range(39):\n    B[0, j + 1] = B[0, j] + A[0, j]", False),
+        ("for j in range(40):\n    if A[0, j] == 3:\n        break\n    B[0, j] = 7", False),
+    ],
+)
+def test_loops_without_blocks_get_threads_where_they_are_independent(body, is_spread):
+    text = kernel("A: nx40, B: nx40", body)
+    module = lowered(text)
+    assert any(it.extent > 1 for it in kernels(module)[0].threads) == is_spread
+    check(text, module, {"n": 5})

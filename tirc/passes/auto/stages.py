@@ -250,13 +250,13 @@ def _values(block: Block) -> list[Expr]:
 
 
 def is_unscheduled(nest: Stmt) -> bool:
-    """Whether `nest` has blocks, only serial loops, and only global buffers."""
-    inside = list(statements((nest,)))
-    return (
-        any(isinstance(stmt, Block) for stmt in inside)
-        and all(stmt.kind is LoopKind.SERIAL for stmt in inside if isinstance(stmt, For))
-        and all(buffer.scope == "global" or _is_scalar(buffer) for buffer in buffers_used((nest,)))
-    )
+    return any(isinstance(stmt, Block) for stmt in statements((nest,))) and is_plain(nest)
+
+
+def is_plain(nest: Stmt) -> bool:
+    """Whether `nest` has only serial loops, and only global buffers."""
+    is_serial = all(it.kind is LoopKind.SERIAL for it in statements((nest,)) if isinstance(it, For))
+    return is_serial and all(it.scope == "global" or _is_scalar(it) for it in buffers_used((nest,)))
 
 
 def _is_scalar(buffer: Buffer) -> bool:

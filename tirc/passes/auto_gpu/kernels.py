@@ -9,12 +9,12 @@ from typing import Final, NamedTuple
 from tirc.analysis.claims import judge
 from tirc.analysis.reduction import needs_licence, update_of
 from tirc.errors import TircError
-from tirc.ir import Buffer, DType, Expr, For, Let, Load, LoopKind, Store, Var
+from tirc.ir import Block, Buffer, DType, Expr, For, Let, Load, LoopKind, Stmt, Store, Var
 from tirc.ir.rewrite import substitute, update
 from tirc.ir.shuffles import WARP
-from tirc.ir.walk import subexprs
+from tirc.ir.walk import has_effects, statements, subexprs
 from tirc.passes.auto.graph import Graph
-from tirc.passes.auto.stages import Loop, Stage, guess
+from tirc.passes.auto.stages import Loop, Stage, guess, is_plain
 from tirc.passes.base import Context
 from tirc.passes.gpu.device import MAX_THREADS, Device
 from tirc.passes.gpu.form import GRID_AXES
@@ -45,6 +45,11 @@ class Kernels(Graph):
     def __init__(self, sch: Schedule, context: Context, gpu: Gpu, settled: Iterable[object]) -> None:
         super().__init__(sch, context.hardware, settled)
         self.context, self.gpu = context, gpu
+
+    @property
+    def irregular(self) -> list[Stmt]:
+        """Also the loops with no block. A CPU runs those as written, but here that would be one thread."""
+        return [*super().irregular, *filter(_is_bare_nest, self.sch.func.body)]
 
     def leave(self, stage: Stage) -> None:
         self._settled.add(stage.block.identity)
@@ -163,6 +168,12 @@ class Kernels(Graph):
         if epilogue is not None:
             with self.attempt():
                 reverse_compute_inline(self.sch, epilogue)
+
+
+def _is_bare_nest(nest: Stmt) -> bool:
+    if not isinstance(nest, For) or not is_plain(nest):
+        return False
+    return not any(isinstance(it, Block) or has_effects(*it.exprs) for it in statements((nest,)))
 
 
 def _without_lets(stage: Stage) -> Iterator[Store]:
