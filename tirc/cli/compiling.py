@@ -49,6 +49,7 @@ class Job:
         self._shown = shown
         self._timings: list[tuple[str, float]] = []
         self._text = ""  # of the module after the last step; kept only for diffs and dumps
+        self._print: Callable[[Module], str] = str
         self._dumps = 0
 
     def parse(self, file: str) -> Module:
@@ -58,7 +59,10 @@ class Job:
         if self._shown.dump_dir is not None:
             _clear_dumps(self._shown.dump_dir)
         if self._shown.diff or self._shown.dump_dir is not None:
-            self._text = str(module)
+            from tirc.ir.reprint import Reprinter
+
+            self._print = Reprinter().text
+            self._text = self._print(module)
             self._dump("input")
         return module
 
@@ -101,7 +105,7 @@ class Job:
     def _observe(self, step: Step) -> None:
         self._timings.append((step.name, step.seconds))
         if self._text and step.after is not step.before:
-            old, self._text = self._text, str(step.after)
+            old, self._text = self._text, self._print(step.after)
             if self._shown.diff:
                 stderr.show_diff(old, self._text, f"before {step.name}", f"after {step.title or step.name}")
         self._dump(step.name)

@@ -45,6 +45,14 @@ class Names:
     def __contains__(self, item: Named) -> bool:
         return item in self._given
 
+    @property
+    def have_clashed(self) -> bool:
+        return self._wanted is not None
+
+    def has_given(self, wish: str) -> bool:
+        """Whether anything has had this name, in any scope."""
+        return identifier(wish) in self._given.values()
+
     def reserve(self, names: Iterable[str]) -> None:
         for name in names:
             self._taken.setdefault(name, 0)

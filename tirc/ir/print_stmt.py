@@ -67,8 +67,15 @@ class StmtPrinter(ExprPrinter):
         self.whole = whole
         self.params: tuple[Buffer, ...] = ()
         self.lines: list[Line] = []
+        #: Where in `lines` each statement of `whole` begins.
+        self.starts: list[int] = []
         self.depth = 0
         self._loops: dict[Expr, For] = {}
+
+    @property
+    def has_looked_around(self) -> bool:
+        """Whether the text of some nest has depended on what other nests hold."""
+        return self.names.have_clashed or not vars(self).keys().isdisjoint(("_scalar_stores", "_layouts"))
 
     def line(self, text: str, span: Span | None = None) -> None:
         self.lines.append(Line(self.depth, text, span))
@@ -76,6 +83,8 @@ class StmtPrinter(ExprPrinter):
     def body(self, body: Body, *, heads_block: bool = False) -> None:
         """With `heads_block`, the allocations that `body` begins with are a block's own."""
         for place, stmt in enumerate(body):
+            if body is self.whole:
+                self.starts.append(len(self.lines))
             heads_block = heads_block and isinstance(stmt, Alloc | Match)
             if isinstance(stmt, Alloc):
                 heads_block = self._alloc(stmt, heads_block)

@@ -52,34 +52,45 @@ def join_lines(lines: Iterable[Line]) -> str:
 
 @deep
 def module_lines(module: Module) -> list[Line]:
-    has_class = module.name is not None or len(module.functions) != 1 or bool(module.attrs or module.graphs)
-    name = Names(("T", "I", "R"), set).fresh(module.name or "Module") if has_class else ""
-    printers: list[_FunctionPrinter | GraphPrinter] = [
-        _FunctionPrinter(func, name) for func in module.functions
-    ]
-    if module.graphs:
-        from tirc.ir import print_graph
+    printer = ModulePrinter(module)
+    lines = list(printer.head)
+    for place, each in enumerate(printer.functions):
+        lines += [Line(0, "")] * bool(place) + each.lines
+    return lines
 
-        printers += [print_graph.GraphPrinter(graph, name) for graph in module.graphs]
-    type_vars = _type_vars(printers)
-    lines = [Line(0, "@I.ir_module"), Line(0, f"class {name}:")] if has_class else []
-    if module.attrs:
-        lines.append(Line(1, f"I.module_attrs({ExprPrinter(Names((), set)).attrs(module.attrs)})"))
-    for place, printer in enumerate(printers):
-        printer.function(type_vars)
-        lines += [Line(0, "")] * bool(place) + printer.lines
-    return [*[Line(0, f'{var} = TypeVar("{var}")') for var in sorted(_type_vars(printers))], *lines]
+
+class ModulePrinter:
+    """Prints the lines that precede the functions as `head`, and each function with a printer of its own."""
+
+    def __init__(self, module: Module) -> None:
+        has_class = module.name is not None or len(module.functions) != 1 or module.attrs or module.graphs
+        self.name = name = Names(("T", "I", "R"), set).fresh(module.name or "Module") if has_class else ""
+        self.kernels = [FunctionPrinter(func, name) for func in module.functions]
+        self.graphs: list[GraphPrinter] = []
+        if module.graphs:
+            from tirc.ir import print_graph
+
+            self.graphs = [print_graph.GraphPrinter(graph, name) for graph in module.graphs]
+        self.functions: list[FunctionPrinter | GraphPrinter] = [*self.kernels, *self.graphs]
+        self.type_vars = _type_vars(self.functions)
+        for printer in self.functions:
+            printer.function(self.type_vars)
+        self.head = [Line(0, f'{var} = TypeVar("{var}")') for var in sorted(_type_vars(self.functions))]
+        if has_class:
+            self.head += Line(0, "@I.ir_module"), Line(0, f"class {name}:")
+        if module.attrs:
+            self.head.append(Line(1, f"I.module_attrs({ExprPrinter(Names((), set)).attrs(module.attrs)})"))
 
 
 @deep
 def printed_names(func: PrimFunc) -> Names:
     """What the text of `func` calls each of its variables and buffers."""
-    printer = _FunctionPrinter(func, "")
+    printer = FunctionPrinter(func, "")
     printer.function(set())
     return printer.names
 
 
-def _type_vars(printers: list[_FunctionPrinter | GraphPrinter]) -> set[str]:
+def _type_vars(printers: list[FunctionPrinter | GraphPrinter]) -> set[str]:
     return {printer.names[var] for printer in printers for var in printer.type_vars}
 
 
@@ -87,7 +98,7 @@ def _own_names(body: Body, *others: Var | Buffer) -> set[str]:
     return {item.name for item in (*others, *[item for stmt in statements(body) for item in declared(stmt)])}
 
 
-class _FunctionPrinter(StmtPrinter):
+class FunctionPrinter(StmtPrinter):
     """An int64 size is a TypeVar. An int32 size is quoted where it first appears in a shape.
 
     If some size can be neither, every buffer parameter is a handle that the body matches.
@@ -111,6 +122,12 @@ class _FunctionPrinter(StmtPrinter):
         self._local_sizes = [var for var in named if var.dtype is not INT64]
         #: The variables that the signature has introduced so far.
         self._seen = set(self.type_vars)
+
+    @property
+    def module_names(self) -> list[list[str]]:
+        """All that the text around the function depends on: the TypeVars that it could use, and does."""
+        wide = [var for var in self._sizes if var.dtype is INT64]
+        return [[self.names[var] for var in group] for group in (wide, self.type_vars)]
 
     def _needs_handles(self, type_vars: set[str]) -> bool:
         unquoted = variables(*[expr for each in self.func.buffers for expr in each.layout[len(each.shape) :]])

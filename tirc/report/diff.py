@@ -25,6 +25,7 @@ from tirc.report.text import visible
 _CONTEXT = 3  # unchanged lines around a change
 _ALIKE = 0.5  # the share of their words that two lines need in common
 _MOST_PAIRS = 2_500  # of lines to weigh against each other; longer changes are cut in halves
+_PIECE = 1_024  # characters that are compared at once, to skip what is equal
 _WORD = re.compile(r"\w+(?:\.\d\w*)?|\S")
 
 
@@ -58,9 +59,12 @@ def show_diff(old: str, new: str, old_name: str, new_name: str, *, guides: bool)
     if old == new:
         return text
     text.append(f"--- {visible(old_name)}\n+++ {visible(new_name)}\n", "bold")
+    skipped, old, new = _trimmed(old, new)
     before, after = _lines(old), _lines(new)
     for hunk in Matcher(before, after).get_grouped_opcodes(_CONTEXT):
-        text.append(f"@@ -{_range(hunk[0][1], hunk[-1][2])} +{_range(hunk[0][3], hunk[-1][4])} @@\n", "cyan")
+        old_range = _range(skipped + hunk[0][1], skipped + hunk[-1][2])
+        new_range = _range(skipped + hunk[0][3], skipped + hunk[-1][4])
+        text.append(f"@@ -{old_range} +{new_range} @@\n", "cyan")
         for tag, old_start, old_stop, new_start, new_stop in hunk:
             if tag == "equal":
                 text.append("".join(f" {visible(line)}\n" for line in before[old_start:old_stop]))
@@ -72,6 +76,21 @@ def show_diff(old: str, new: str, old_name: str, new_name: str, *, guides: bool)
             _append(text, "-", removed, "red", guides)
             _append(text, "+", added, "green", guides)
     return text
+
+
+def _trimmed(old: str, new: str) -> tuple[int, str, str]:
+    """The number of lines left out in front, and the texts without most of what both begin and end with."""
+    head = tail = 0
+    while len(piece := old[head : head + _PIECE]) == _PIECE and new.startswith(piece, head):
+        head += _PIECE
+    room = min(len(old), len(new)) - head - _PIECE  # what may yet belong to the beginning is left alone
+    while tail + _PIECE <= room and new.endswith(old[-tail - _PIECE : len(old) - tail], 0, len(new) - tail):
+        tail += _PIECE
+    stop = len(old) - tail
+    for _ in range(_CONTEXT + 2):
+        head = old.rfind("\n", 0, max(head - 1, 0)) + 1
+        stop = old.find("\n", stop) + 1 or len(old)
+    return old.count("\n", 0, head), old[head:stop], new[head : stop + len(new) - len(old)]
 
 
 def _lines(text: str) -> list[str]:

@@ -12,6 +12,8 @@ from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import Match, SequenceMatcher
+from itertools import compress, count
+from operator import ne
 
 _MOST_PAIRS = 40_000  # of items, in a short stretch
 
@@ -20,7 +22,7 @@ class Matcher(SequenceMatcher[str]):
     """Gives difflib's opcodes and hunks."""
 
     def __init__(self, old: Sequence[str], new: Sequence[str]) -> None:
-        super().__init__(None, old, new)
+        super().__init__(None, (), ())  # it would index them for its own search
         self._old, self._new = old, new
 
     def get_matching_blocks(self) -> list[Match]:
@@ -75,8 +77,7 @@ def _common_subsequence(old: Sequence[str], new: Sequence[str]) -> Iterator[tupl
 
 
 def common_prefix(old: Sequence[str], new: Sequence[str]) -> int:
-    differing = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
-    return next(differing, min(len(old), len(new)))
+    return next(compress(count(), map(ne, old, new)), min(len(old), len(new)))
 
 
 def _anchors(old: Sequence[str], new: Sequence[str]) -> list[Match]:
