@@ -19,6 +19,11 @@ MAX_NESTING: Final = 1_000
 Close: TypeAlias = Callable[[Body], Iterable[Stmt]]
 
 
+def too_many_statements(span: Span) -> TircError:
+    message = f"statements are nested more than {MAX_NESTING:,} deep, the most that tirc reads"
+    return TircError(message, span, hint="move the inner part to a function of its own")
+
+
 class Frames:
     """The statements read so far, in each body that is still open."""
 
@@ -33,8 +38,7 @@ class Frames:
     def open(self, span: Span, close: Close) -> None:
         """Begins a body. `close` later gives the statements that stand for it in the enclosing one."""
         if self.depth >= MAX_NESTING:
-            message = f"statements are nested more than {MAX_NESTING:,} deep, the most that tirc reads"
-            raise TircError(message, span, hint="move the inner part to a function of its own")
+            raise too_many_statements(span)
         self._outer.append((self.current, close))
         self.current = []
 

@@ -41,8 +41,9 @@ class Comment(NamedTuple):
 
 
 class Lexer:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, part: Span | None = None) -> None:
         self.source = source
+        self._range = (0, len(source.text)) if part is None else (part.start, part.end)
         self.comments: list[Comment] = []
         #: The brackets that are open after the last token.
         self.brackets: list[Node] = []
@@ -54,7 +55,7 @@ class Lexer:
     def tokens(self) -> Iterator[Node]:
         fixed, brackets, text = tables().fixed, self.brackets, self.source.text
         fresh_line, last = True, 0
-        for match in re.finditer(tables().pattern, text):
+        for match in re.compile(tables().pattern).finditer(text, *self._range):
             kind = match.lastgroup or ""
             word = match[kind]
             end = match.end()

@@ -26,6 +26,11 @@ _KINDS: Final = {"range": LoopKind.SERIAL} | {f"T.{kind.value}": kind for kind i
 _OPTIONS: Final = "* annotations? unroll? dtype?"
 
 
+def too_many_loops(span: Span) -> TircError:
+    message = f"loops are nested more than {MAX_LOOPS} deep, the most that tirc reads"
+    return TircError(message, span, hint="fuse some of them")
+
+
 def counting(values: Sequence[Expr], span: Span, dtype: DType = INT32) -> list[Expr]:
     """Integers in the one type that a loop or an axis counts in, which has at least 32 bits."""
     if all(value.dtype is dtype for value in values):
@@ -120,8 +125,7 @@ def _open(
 
     outer = cx.loops
     if outer >= MAX_LOOPS:
-        message = f"loops are nested more than {MAX_LOOPS} deep, the most that tirc reads"
-        raise TircError(message, span, hint="fuse some of them")
+        raise too_many_loops(span)
 
     def close(body: Body) -> Body:
         cx.loops = outer

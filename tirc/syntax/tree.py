@@ -24,8 +24,12 @@ class Tree(NamedTuple):
     comments: list[Comment]
 
 
-def parse_tree(source: Source) -> Tree:
-    lexer = Lexer(source)
+class TooDeep(TircError):
+    """Nesting past `MAX_DEPTH`."""
+
+
+def parse_tree(source: Source, part: Span | None = None) -> Tree:
+    lexer = Lexer(source, part)
     _, _, table, start, accept = tables()
     state = table[start]
     states: list[dict[str, Action]] = []  # the state in which each of `nodes` began
@@ -62,7 +66,7 @@ def parse_tree(source: Source) -> Tree:
 
 def _too_deep(span: Span) -> TircError:
     message = f"this is nested more than {MAX_DEPTH:,} deep, the most that tirc reads"
-    return TircError(message, span, hint="give parts of it names, or use a loop")
+    return TooDeep(message, span, hint="give parts of it names, or use a loop")
 
 
 def _build(kind: str, parts: list[Node], kept: tuple[int, ...]) -> Node:
