@@ -7,6 +7,7 @@ and a step in a function of hundreds of stages costs about what it does in a fun
 from __future__ import annotations
 
 from collections.abc import Iterable
+from copy import copy
 from itertools import chain
 
 from tirc.ir import Alloc, Block, Body, Buffer, For, PrimFunc, Stmt
@@ -44,6 +45,13 @@ class Outline:
             self._func, self._cursors = func, {}
             self._update()
         return self
+
+    def copy(self) -> Outline:
+        twin = copy(self)
+        twin.homes, twin._allocs, twin._cursors = dict(self.homes), dict(self._allocs), {}
+        twin.blocks = {name: set(blocks) for name, blocks in self.blocks.items()}
+        twin._affecting, twin._unread = set(self._affecting), set(self._unread)
+        return twin
 
     def cursor(self, key: object) -> Cursor[Stmt] | None:
         if key not in self._cursors and (stmt := self.homes.get(key)) is not None:

@@ -65,7 +65,9 @@ class Schedule:
         strict_float: bool = False,
         intrin: Sequence[Source] = (),
         simulate: bool = False,
+        like: Schedule | None = None,
     ) -> None:
+        """The nests that the function shares with that of `like` are not read again."""
         self._module = module
         self.original: Final = module
         if module.functions and any(graph.name == (func or "main") for graph in module.graphs):
@@ -84,7 +86,7 @@ class Schedule:
         self.trace: list[Applied] = []
         self.remarks: list[Diagnostic] = []
         self._depth = 0
-        self._latest = Outline(self.func)
+        self._latest: Outline = Outline(self.func) if like is None else like._outline.copy()
         #: The function of each loop and block, as of when steps last turned away from it.
         self._owners: dict[object, str] = {}
         self.visit(func)

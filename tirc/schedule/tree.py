@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
 from typing import Final, Generic, TypeVar
 
@@ -112,6 +112,14 @@ def guarded_facts(block: Cursor[Block]) -> Facts:
 def cursors(func: PrimFunc) -> Iterator[Cursor[Stmt]]:
     """Every statement of `func`, each followed by those inside it."""
     return _walk(func, func.body, None, 0)
+
+
+def cursors_using(func: PrimFunc, buffers: Set[Buffer]) -> Iterator[Cursor[Stmt]]:
+    """The `cursors` of only those outermost statements that use one of `buffers`."""
+    for position, stmt in enumerate(func.body):
+        if not buffers.isdisjoint(stmt.summary.used):
+            yield (top := Cursor(func, stmt, None, 0, position))
+            yield from top.descendants()
 
 
 def declaration_of(func: PrimFunc, buffer: Buffer) -> Cursor[Stmt] | None:

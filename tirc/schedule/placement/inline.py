@@ -25,6 +25,7 @@ from tirc.ir import (
     Block,
     Buffer,
     BufferUse,
+    Const,
     Evaluate,
     Expr,
     For,
@@ -71,7 +72,8 @@ def compute_inline(sch: Schedule, block: BlockRef | str) -> None:
     _require_small(producer.block, producer.store.value, len(reads))
     for read in reads:
         producer.require_same_inputs(read)
-    func = replace(sch.func, body=without(producer.block, sch.func.body))
+    top = producer.cursor.path[0]
+    func = top.replaced(without(producer.block, (top.stmt,)))
     by_load = {(read.site.stmt, id(read.node)): read for read in reads}
 
     def value(stmt: Stmt, old: Load, new: Load) -> Expr:
@@ -192,6 +194,12 @@ class _Inliner(Splicer):
 
     def stmt(self, stmt: Stmt) -> Iterable[Stmt]:
         self._current = stmt
+        if (
+            isinstance(stmt, Alloc)
+            and stmt.buffer is not self._buffer
+            and all(type(it) is Const for it in stmt.exprs)
+        ):
+            return (stmt,)
         is_dropped = self._is_dead and isinstance(stmt, Alloc) and stmt.buffer is self._buffer
         return () if is_dropped else super().stmt(stmt)
 

@@ -36,9 +36,9 @@ from tirc.schedule.tree import Cursor, only
 _SHORT = 4096
 
 
-def trial(func: PrimFunc) -> Schedule:
+def trial(func: PrimFunc, like: Schedule | None = None) -> Schedule:
     """A schedule of its own for `func`, in which to look things up."""
-    return Schedule(Module((func,)), func.name)
+    return Schedule(Module((func,)), func.name, like=like)
 
 
 def inside(block: Block, access: Access) -> bool:
@@ -68,9 +68,9 @@ def stranded(
 class Instances:
     """The instances of a block during one execution of `top`, a statement around it."""
 
-    def __init__(self, cursor: Cursor[Block], top: Cursor[Stmt]) -> None:
+    def __init__(self, cursor: Cursor[Block], top: Cursor[Stmt], sch: Schedule | None = None) -> None:
         self.block, self.top, self.outer = cursor.stmt, top, top.facts
-        self._cursor = cursor
+        self._cursor, self._sch = cursor, sch
         self.loops = [it.stmt for it in only(For, cursor.path[top.depth :])]
         facts = facts_inside(cursor.facts, self.block).forget_memory()
         self.values = Touch(facts, tuple(facts.index(axis.var) for axis in self.block.axes))
@@ -141,7 +141,7 @@ class Instances:
         ]
         once = self._bound([Linear.of(var) for var in self.variables], self.guard, self.facts, loops)
         twice = For(Var("again", INT32), integer(0), integer(2), (once,))
-        sch = trial(self.top.replaced((twice,)))
+        sch = trial(self.top.replaced((twice,)), self._sch)
         return twice, sch.accesses(sch.block(BlockRef.of(self.block)))
 
     @cached_property

@@ -38,7 +38,7 @@ from tirc.ir.walk import expressions, names_in, statements
 from tirc.schedule.order import false_claim, overlap
 from tirc.schedule.placement.instances import Instances, acts, inside, stranded, trial
 from tirc.schedule.state import BlockRef, LoopRef, Schedule
-from tirc.schedule.tree import Cursor, cursors, guarded_facts, only
+from tirc.schedule.tree import Cursor, cursors, cursors_using, guarded_facts, only
 
 
 def opened(sch: Schedule, scope: Cursor[Block] | None) -> Schedule:
@@ -53,7 +53,7 @@ def opened(sch: Schedule, scope: Cursor[Block] | None) -> Schedule:
         if not facts.within(form - facts.index(start), facts.index(stop) - facts.index(start)):
             start, stop = integer(facts.lower(form)), integer(min(facts.upper(form) + 1, 2**62))
         nest = For(var, start, stop, (nest,))
-    return trial(scope.replaced((nest,)))
+    return trial(scope.replaced((nest,)), sch)
 
 
 def accesses_near(sch: Schedule, *near: Cursor[Stmt]) -> Accesses:
@@ -120,7 +120,7 @@ class Move:
                 raise self.refusal(f"it would cross a {stmt.kind}", [note("it is here", stmt.span)])
         if barrier := first_barrier(self.stretch):
             raise self.refusal("it would cross a barrier", [note("it is here", barrier.span)])
-        self.old = Instances(self.cursor, self.source)
+        self.old = Instances(self.cursor, self.source, view)
 
     def _parting(self, block: Cursor[Block], anchor: Cursor[Stmt]) -> int:
         """How many statements are around both."""
@@ -186,7 +186,7 @@ class Moved:
 
     def __init__(self, move: Move, anchor: Stmt) -> None:
         self.move, self.changes = move, move.changes(anchor)
-        self.view = trial(_changed(move.source, self.changes))
+        self.view = trial(_changed(move.source, self.changes), move.view)
         self.cursor = self.view.block(BlockRef.of(move.block))
         self._crossed = {*move.stretch[1:-1], *self.changes[move.target.stmt]}
         passed = () if move.forwards else move.stretch[1:-1]
@@ -195,13 +195,14 @@ class Moved:
 
     @cached_property
     def instances(self) -> Instances:
-        return Instances(self.cursor, self.cursor.path[self.move.depth])
+        return Instances(self.cursor, self.cursor.path[self.move.depth], self.view)
 
     @cached_property
     def accesses(self) -> Accesses:
-        tops = [it for it in cursors(self.view.func) if it.stmt in self._crossed and it.stmt.bodies]
         wanted = self.move.source.stmt.summary.used
         aliased = any(it.storage is not it.buffer for it in self.move.accesses.all)
+        around = cursors(self.view.func) if aliased else cursors_using(self.view.func, wanted)
+        tops = [it for it in around if it.stmt in self._crossed and it.stmt.bodies]
         near = [it for it in tops if aliased or not wanted.isdisjoint(it.stmt.summary.used)]
         return self.view.accesses(self.cursor, *near)
 

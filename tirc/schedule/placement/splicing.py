@@ -18,7 +18,7 @@ from tirc.ir.build import cast, widen
 from tirc.ir.dtype import dtype
 from tirc.ir.expr import COMPARISONS
 from tirc.ir.rewrite import Rewriter, keep, update
-from tirc.ir.walk import statements, variables
+from tirc.ir.walk import variables
 
 
 def _may_wrap(expr: Expr, facts: Facts) -> bool:
@@ -84,9 +84,8 @@ class Splicer(ScopedRewriter):
         return (new,)
 
     def _is_concerned(self, nest: Stmt) -> bool:
-        if not self._concerned.isdisjoint(nest.summary.used):
-            return True
-        return any(isinstance(it, Block) and self.is_stale(it) for it in statements((nest,)))
+        summary = nest.summary
+        return not (self._concerned.isdisjoint(summary.used) and self._concerned.isdisjoint(summary.listed))
 
     def header(self, stmt: Stmt) -> Stmt:
         if not isinstance(stmt, Store):

@@ -18,7 +18,7 @@ from tirc.schedule.staging.addresses import address_of, encloses
 from tirc.schedule.staging.copies import Channel
 from tirc.schedule.staging.levels import Obstacle, Plan, Staging
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
-from tirc.schedule.tree import Cursor, cursors
+from tirc.schedule.tree import Cursor, cursors_using
 
 Attempt = tuple[Staging, Callable[[], Plan]]
 
@@ -179,9 +179,10 @@ def _levels(staging: Staging, user: Cursor[Stmt], loop: Cursor[For] | None) -> l
 def _users(block: Cursor[Block], source: Buffer, within: Cursor[Stmt] | None) -> list[Cursor[Stmt]]:
     """`block`, and the other blocks and bare stores that use `source`, `within` a statement if given."""
     here = address_of(block)
+    near = (block, *cursors_using(block.func, {source})) if within is None else within.descendants()
     return _outermost(
         cursor
-        for cursor in (cursors(block.func) if within is None else within.descendants())
+        for cursor in near
         if isinstance(cursor.stmt, Block | Store)
         and (cursor.stmt is block.stmt or source in cursor.stmt.summary.used)
         and (address_of(cursor) == here or not encloses(address_of(cursor), here))

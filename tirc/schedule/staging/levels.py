@@ -120,7 +120,7 @@ class Staging:
         )
         if any(it is not None for it in writes) or len(here) > self._depth + 1:
             start = first
-        for position, stmt in enumerate(level.siblings[: level.position]):
+        for position, stmt in enumerate(level.siblings[start : level.position], start):
             if isinstance(stmt, (*_DECLARATIONS, Assert, Init)) or _interrupts(stmt):
                 start = max(start, position + 1) if position < first or isinstance(stmt, Init) else start
         return start

@@ -18,8 +18,7 @@ from tirc.analysis.dependence import (
 )
 from tirc.arith import ZERO, Linear, to_expr
 from tirc.errors import Diagnostic, note
-from tirc.ir import INT64, Body, Call, Evaluate, PrimFunc, Stmt, Var
-from tirc.ir.build import integer
+from tirc.ir import INT64, Alloc, Call, Const, PrimFunc, Stmt, Var
 from tirc.schedule.order import overlap
 from tirc.schedule.staging.addresses import Address, address_of, edited
 from tirc.schedule.staging.copies import Channel
@@ -47,18 +46,24 @@ class Uses:
         edits: dict[Address, Sequence[Stmt]] = {
             address_of(user): (channel.redirect(user.stmt, stores=stores, as_points=True),) for user in users
         }
-        body = edited(_without_strangers(func, channel), edits)
+        whole, positions = edited(func.body, edits), _acquainted(func, channel, users)
+        body = tuple(whole[position] for position in positions)
         probe = replace(func, params=(*func.params, channel.points), body=body)
         self.accesses = accesses = Accesses(probe)
         self.place = accesses.places[channel.source]
         places = list(cursors(probe))
+
+        def address_in_func(access: Access) -> Address:
+            (branch, position), *inner = address_of(places[access.site.order - 1])
+            return (branch, positions[position]), *inner
+
         self.all: list[Use] = []
         #: Calls outside the users that may go through a pointer which a user gave away.
         self.callers: list[Use] = []
         for access in accesses.of.get(self.place.storage, ()):
-            self.all.append(Use(address_of(places[access.site.order - 1]), access, access, None))
+            self.all.append(Use(address_in_func(access), access, access, None))
         for access in accesses.of.get(channel.points, ()):
-            address = address_of(places[access.site.order - 1])
+            address = address_in_func(access)
             user = next((address[:n] for n in range(1, len(address) + 1) if address[:n] in edits), None)
             use = Use(address, self._at_home(access), access, user)
             self.all.append(use)
@@ -86,18 +91,22 @@ def meeting(firsts: Iterable[Use], seconds: Sequence[Use], level: Cursor[Stmt]) 
     return next(filter(None, (overlap(a.home, b.home, level) for a in firsts for b in seconds)), None)
 
 
-def _without_strangers(func: PrimFunc, channel: Channel) -> Body:
-    """The body with a blank for each nest that cannot touch the source, which saves its analysis."""
+def _acquainted(func: PrimFunc, channel: Channel, users: Sequence[Cursor[Stmt]]) -> list[int]:
+    """The positions in the body, but for the nests that cannot touch the source and their temporaries."""
     aliases = {buffer for stmt in func.body for buffer in stmt.summary.aliases}
     if channel.source in aliases:
-        return func.body
+        return list(range(len(func.body)))
     names = aliases | {channel.source}
-    return tuple(
-        Evaluate(integer(0))
-        if stmt.bodies and names.isdisjoint(stmt.summary.used) and not stmt.summary.has_effects
-        else stmt
-        for stmt in func.body
-    )
+    kept = {user.path[0].position for user in users}
+    temporaries = {}
+    for position, stmt in enumerate(func.body):
+        if isinstance(stmt, Alloc) and all(isinstance(it, Const) for it in stmt.exprs):
+            temporaries[stmt.buffer] = position
+        elif not names.isdisjoint(stmt.summary.used) or stmt.summary.has_effects or not stmt.bodies:
+            kept.add(position)
+    for summary in (func.body[position].summary for position in kept):
+        names.update(summary.used, summary.listed)
+    return sorted(kept.union(temporaries[name] for name in names if name in temporaries))
 
 
 def explain(dependence: Dependence) -> list[Diagnostic]:
