@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import product
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from tirc.analysis.access import WORLD, Access, Accesses, storage_bytes
 from tirc.analysis.dependence import Iteration
@@ -16,6 +16,9 @@ from tirc.arith.sets import System, solve
 from tirc.ir import INT64, Buffer, Expr, Load, Match, Store
 from tirc.ir.build import binary, integer, widen
 from tirc.ir.wmma import SIDE
+
+#: What the message of a run-time check says after the name of the buffer.
+OUT_OF_BOUNDS: Final = "is out of bounds:"
 
 
 class Limit(NamedTuple):

@@ -2,7 +2,8 @@
 
 Demands flow backwards, by name alone: from an index to what it loads, from a buffer to what is stored
 in it, and from a parameter to its arguments. A limit is a good guess, not a proof. It serves to
-draw inputs that the program accepts.
+draw inputs that the program accepts. A lowered program's accesses are flat, but its bounds checks still
+tell the extents, so that it gets the limits of its source.
 """
 
 from __future__ import annotations
@@ -11,9 +12,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Final
 
+from tirc.analysis.bounds import OUT_OF_BOUNDS
 from tirc.analysis.graph.calls import fresh_outputs, pair_up
 from tirc.ir import (
     Alloc,
+    Assert,
     Binary,
     Block,
     Buffer,
@@ -51,6 +54,9 @@ class Indices:
         #: What each name takes its values from, with the factor that they are multiplied by.
         self._sources: dict[Name, list[tuple[Name, int]]] = defaultdict(list)
         self._indices: list[tuple[Name, int]] = []
+        #: Those of extents that are not constants. A flat one may be a product, so a check knows better.
+        self._guesses: list[tuple[Name, int]] = []
+        self._checked: set[Name] = set()
         self._counts: list[tuple[Name, int]] = []
         for func in module.functions:
             self._kernel(func)
@@ -58,8 +64,9 @@ class Indices:
             self._graph(graph)
         #: The names that decide how long a loop runs, or how large a temporary is.
         self.counts = self._spread(self._counts).keys()
+        guesses = [(name, limit) for name, limit in self._guesses if name not in self._checked]
         #: The end of the range in which each index or count should lie.
-        self.limits = self._spread([*self._indices, *self._counts])
+        self.limits = self._spread([*self._indices, *guesses, *self._counts])
 
     def name_of(self, entry: str, param: Buffer | Var) -> Name:
         """What a parameter of an entry is called here: in a graph, the value that it is a leaf of."""
@@ -80,8 +87,19 @@ class Indices:
 
     def _access(self, buffer: Buffer, indices: Iterable[Expr]) -> None:
         for index, extent in zip(indices, buffer.shape, strict=False):
-            limit = int_value(extent) or self._symbolic
-            self._indices += [(name, _divided(limit, factor)) for name, factor in _operands(index)]
+            demands = self._indices if int_value(extent) else self._guesses
+            demands += self._below(index, extent)
+
+    def _check(self, condition: Expr) -> None:
+        for test in subexprs(condition):
+            if isinstance(test, Binary) and test.op == "<":
+                demands = self._below(test.a, test.b)
+                self._indices += demands
+                self._checked.update(name for name, _ in demands)
+
+    def _below(self, index: Expr, extent: Expr) -> list[tuple[Name, int]]:
+        limit = int_value(extent) or self._symbolic
+        return [(name, _divided(limit, factor)) for name, factor in _operands(index)]
 
     def _count(self, *exprs: Expr) -> None:
         self._counts += [(name, _COUNT) for expr in exprs for name, _ in _operands(expr)]
@@ -106,6 +124,8 @@ class Indices:
                 case Block():
                     for axis in stmt.axes:
                         self._sources[axis.var] += _operands(axis.value)
+                case Assert(condition, message) if OUT_OF_BOUNDS in message:
+                    self._check(condition)
                 case Alloc(buffer):
                     self._count(*buffer.shape)
                 case View(buffer, Data() as data):

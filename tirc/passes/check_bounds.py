@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from tirc.analysis.access import Access, Accesses, Site, accesses_of
-from tirc.analysis.bounds import Limit, check, limits
+from tirc.analysis.bounds import OUT_OF_BOUNDS, Limit, check, limits
 from tirc.analysis.dependence import Iteration, describe_iteration, describe_sizes
 from tirc.arith import Facts, Junction, Test, to_condition
 from tirc.arith.algebra import evaluate
@@ -120,8 +120,8 @@ def _when(site: Site, facts: Facts, witness: Iteration) -> str:
 
 def _message(access: Access, limit: Limit) -> str:
     if limit.dimension is None:
-        return f"{access.buffer.name} is out of bounds: it reaches outside {limit.buffer.name}"
-    return f"{limit.buffer.name} is out of bounds: {_which(limit)} is outside range({limit.extent})"
+        return f"{access.buffer.name} {OUT_OF_BOUNDS} it reaches outside {limit.buffer.name}"
+    return f"{limit.buffer.name} {OUT_OF_BOUNDS} {_which(limit)} is outside range({limit.extent})"
 
 
 def _which(limit: Limit) -> str:
