@@ -31,14 +31,13 @@ from tirc.ir import (
     Cast,
     Const,
     DType,
-    Expr,
     Stmt,
     Var,
     View,
 )
 from tirc.ir.build import cast
 from tirc.ir.dtype import dtype
-from tirc.ir.rewrite import Rewriter
+from tirc.ir.rewrite import Replacer
 from tirc.ir.walk import subexprs
 
 #: An operand is converted ahead if each of its elements is used this often.
@@ -71,7 +70,7 @@ class Packer:
                 ):
                     wide = Var(name.name, node.dtype, exact=False)
                     reads = {**nest.reads, wide: self._gather(nest, name, node.dtype)}
-                    nest = replace(nest, value=_Replacer(node, wide).expr(nest.value), reads=reads)
+                    nest = replace(nest, value=Replacer({node: wide}).expr(nest.value), reads=reads)
         return replace(nest, reads={name: it for name, it in nest.reads.items() if name in nest.mentions})
 
     def packed(self, nest: Nest, tile: Tile) -> Nest:
@@ -226,12 +225,3 @@ def _runs(place: Place, axes: Sequence[Axis]) -> list[tuple[Axis, Linear]]:
                 continue
         runs.append((axis, Linear.of(axis.var)))
     return runs[::-1]
-
-
-class _Replacer(Rewriter):
-    def __init__(self, old: Expr, new: Expr) -> None:
-        super().__init__()
-        self.old, self.new = old, new
-
-    def expr(self, expr: Expr) -> Expr:
-        return self.new if expr == self.old else self.operands(expr)
