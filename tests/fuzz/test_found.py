@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.schedule.support import refusal
+from tests.schedule.support import refusal, scheduled
 from tests.support import interpret, kernel, run_native
 
 
@@ -98,3 +98,17 @@ def test_a_round_integer_overflows_float16(value):
 def test_two_lanes_round_to_float16():
     text = kernel("A: 2 float32, B: 2 float16", 'B[0:2] = T.Cast("float16x2", A[0:2])')
     assert_gives([65504, -np.inf], text, A=np.array([65519, -65520], np.float32))
+
+
+def test_a_block_in_an_empty_loop_can_be_moved():
+    body = """
+    for i, j in T.grid(4, 0):
+        with T.sblock("never"):
+            v = T.axis.spatial(8, i * 2 + j)
+            A[v] = 7
+    for k in range(8):
+        with T.sblock("copy"):
+            vk = T.axis.spatial(8, k)
+            B[vk] = A[vk]
+    """
+    scheduled(kernel("A: 8, B: 8", body), 'sch.compute_at("never", sch.get_loops("copy")[0], True)')

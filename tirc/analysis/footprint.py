@@ -92,7 +92,8 @@ def footprint(indices: Iterable[tuple[Facts, Linear]], outer: Facts, fixed: froz
         return _dense(start, start + reach)
     widest: dict[int, Linear] = {}
     for *_, digits in parts:
-        for stride, extent in merged(digits, outer)[0]:
+        filled = [it for it in digits if it.extent.terms or it.extent.constant > 0]  # not of an empty loop
+        for stride, extent in merged(filled, outer)[0]:
             widest[stride] = outer.extreme("max", widest.get(stride, extent), extent)
     offsets = _offset_digits(sorted({(base - start).constant for _, _, base, _ in parts}))
     joined = merged([*map(Digit._make, widest.items()), *offsets], outer)[0]
