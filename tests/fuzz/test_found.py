@@ -105,7 +105,7 @@ def test_a_block_in_an_empty_loop_can_be_moved():
     for i, j in T.grid(4, 0):
         with T.sblock("never"):
             v = T.axis.spatial(8, i * 2 + j)
-            A[v] = 7
+            A[v // 2] = A[v] + 1
     for k in range(8):
         with T.sblock("copy"):
             vk = T.axis.spatial(8, k)
