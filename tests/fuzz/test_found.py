@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tirc
 from tests.schedule.support import refusal, scheduled
 from tests.support import interpret, kernel, run_native
 
@@ -112,3 +113,17 @@ def test_a_block_in_an_empty_loop_can_be_moved():
             B[vk] = A[vk]
     """
     scheduled(kernel("A: 8, B: 8", body), 'sch.compute_at("never", sch.get_loops("copy")[0], True)')
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for i in range(3):\n    B[i] = (1 if i <= n * -3 - i else 2) + A[T.Cast('int8', i * 4) % n] * 0",
+        "for t, i in T.grid((n + 15) // 16, 16):\n    if t * 16 + i < n:\n        B[t * 16 + i] = 2",
+    ],
+)
+def test_lowered_text_is_not_refused_for_sizes_that_its_source_only_checks(body):
+    lowered = tirc.lower(kernel("A: n, B: 3", body), unchecked=True)
+    np.testing.assert_array_equal(run_native(str(lowered), sizes={"n": 3})[-1], [2, 2, 2])
+    with pytest.raises(tirc.TircError, match=r"out of bounds|division by zero"):
+        run_native(str(lowered), sizes={"n": 0 if "%" in body else 16})

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from tirc.analysis.access import Access, Accesses, Site, accesses_of
 from tirc.analysis.bounds import OUT_OF_BOUNDS, Limit, check, limits
 from tirc.analysis.dependence import Iteration, describe_iteration, describe_sizes
+from tirc.analysis.scope import entry_facts
 from tirc.arith import Facts, Junction, Test, to_condition
 from tirc.arith.algebra import evaluate
 from tirc.arith.simplify import simplify_value
@@ -41,6 +42,7 @@ from tirc.ir.rewrite import map_numbered, update
 from tirc.ir.walk import subexprs
 from tirc.ir.wmma import wmma_call
 from tirc.passes.base import Context, Pass
+from tirc.passes.split_edges import SPLIT
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,9 @@ class CheckBounds(Pass):
 
     def run(self, func: PrimFunc, context: Context) -> PrimFunc:
         accesses = accesses_of(func)
-        for site, division, facts in accesses.divisions:
+        # A piece of a split loop may run only for the sizes that fail, though the whole loop had good ones.
+        refuses = SPLIT not in dict(func.attrs) or not entry_facts(func).sizes
+        for site, division, facts in accesses.divisions if refuses else ():
             witness = check(facts, Test(facts.value(division.b), "!="))
             if not isinstance(witness, bool):
                 raise TircError(
@@ -69,9 +73,7 @@ class CheckBounds(Pass):
         }
         for access in reversed(distinct.values()):
             for limit in limits(accesses, access):
-                unproved = [
-                    condition for condition in limit.conditions if not _proved(access, limit, condition)
-                ]
+                unproved = [it for it in limit.conditions if not _proved(access, limit, it, refuses=refuses)]
                 if unproved and self.runtime:
                     site, condition = _condition(accesses, access, unproved)
                     if not site.facts.decide(condition):
@@ -92,13 +94,13 @@ def _checked(stmt: Stmt, checks: Body) -> Body:
     return *checks, stmt
 
 
-def _proved(access: Access, limit: Limit, condition: Expr) -> bool:
+def _proved(access: Access, limit: Limit, condition: Expr, *, refuses: bool) -> bool:
     facts = access.facts
     if isinstance(at := limit.value, Binary) and at.op in DIVISIONS and not isinstance(at.b, Const):
         facts = facts.assume(binary("!=", at.b, 0), asserted=True)  # or the access is never made
     verdict = check(facts, facts.formula(condition))
-    if isinstance(verdict, bool):
-        return verdict
+    if isinstance(verdict, bool) or not refuses:
+        return verdict is True
     index, extent = (evaluate(facts.index(expr), verdict) for expr in (limit.value, limit.extent))
     if limit.dimension is None:
         detail = f"element {index} of the view lies outside {limit.buffer.name}"
