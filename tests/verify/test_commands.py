@@ -152,3 +152,13 @@ def test_a_reproducer_holds_the_input_of_the_failing_pass(monkeypatch, tmp_path)
 def test_a_pass_that_gives_nothing_is_blamed():
     Path("mine.py").write_text(PLUGIN.replace("return func", "pass"))
     assert "must give a function" in tirc("opt blur.tir --plugin mine.py -p mine", status=70)
+
+
+def test_a_difference_is_found_in_the_last_of_many_functions():
+    def module(last):
+        kernel = '    @T.prim_func\n    def f{0}(A: T.Buffer((2,), "int32")):\n        A[0] = A[1] + {1}\n'
+        kernels = [kernel.format(n, n) for n in range(17)]
+        return "@I.ir_module\nclass Module:\n" + "".join(kernels) + kernel.format("inal", last)
+
+    assert tirc.verify(module(1), module(1))
+    assert tirc.verify(module(1), module(2)).difference.func == "final"

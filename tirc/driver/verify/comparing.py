@@ -14,6 +14,7 @@ from typing import Final
 
 from tirc.analysis.effects import called_by
 from tirc.backend.shim import Externs
+from tirc.backend.shim.isolation import Counters, run_isolated
 from tirc.driver.compilation import Compilation, reachable
 from tirc.driver.options import Machine
 from tirc.driver.verify.judging import Case
@@ -37,6 +38,8 @@ _FIRST_INTERPRETED: Final = 300_000  # in the first, since only the interpreter 
 _ALL_TRIALS: Final = 200_000_000
 _HEAVY: Final = 20_000_000  # in one run
 _TOO_HEAVY: Final = 200_000_000_000
+#: How many functions one process compares.
+_BATCH: Final = 16
 
 
 def compare(first: Module, second: Module, settings: Settings | None = None) -> Verdict:
@@ -84,13 +87,19 @@ class Reference:
         self._experiments = [Experiment(Written(module), name, settings, len(names)) for name in names]
 
     def compare(self, other: Written, sides: Sides | None = None) -> Verdict:
-        def verdicts() -> Iterator[Verdict]:
-            for experiment in self._experiments:
+        """Compiled code stays in its process and slows each fork, so later batches run in children."""
+
+        def verdicts(batch: Sequence[Experiment]) -> Iterator[Verdict]:
+            for experiment in batch:
                 is_renamed = experiment.entry not in other.module.by_name and len(self._experiments) == 1
                 entry = other.module.main(None if is_renamed else experiment.entry).name
                 yield experiment.compare(other, entry, sides or Sides())
 
-        return joined(verdicts())
+        def verdict_from(start: int) -> Verdict:
+            whole = partial(joined, verdicts(self._experiments[start : start + _BATCH]))
+            return run_isolated(whole, Counters()) if start and other.may_fork else whole()
+
+        return joined(map(verdict_from, range(0, len(self._experiments), _BATCH)))
 
 
 def misfit(first: PrimFunc, second: PrimFunc) -> Diagnostic | None:

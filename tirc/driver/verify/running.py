@@ -62,6 +62,9 @@ class Outcome(NamedTuple):
 class Written:
     """A program as it is written: in the interpreter, or at -O0 in order and with strict floats."""
 
+    #: Whether a child process can run it. A child cannot use its parent's GPU.
+    may_fork = True
+
     def __init__(self, module: Module) -> None:
         self.module = module
         self._kernels: dict[tuple[str, Engine, bool, bool], Kernel] = {}
@@ -109,6 +112,10 @@ class Written:
     def _has_while(self) -> bool:
         return any(isinstance(it, While) for func in self.module.functions for it in statements(func.body))
 
+    @cached_property
+    def _is_confined(self) -> bool:
+        return all(func.is_confined for func in self.module.functions)
+
     def work(self, entry: str, trial: Trial) -> int:
         key = entry, tuple(trial.sizes.items())
         if key not in self._work:
@@ -117,7 +124,7 @@ class Written:
 
     def _needs_child(self, entry: str, trial: Trial) -> bool:
         """Whether its native code may crash, or run for so long that Ctrl-C would be missed."""
-        return self.work(entry, trial) > _BRIEF or not all(func.is_confined for func in self.module.functions)
+        return self.work(entry, trial) > _BRIEF or not self._is_confined
 
     def _load(self, entry: str, engine: Engine, externs: Externs, rounds: int, is_long: bool) -> Kernel:
         options, module = Options(entry, opt=0, strict_float=True), reachable(self.module, entry)
@@ -147,6 +154,7 @@ class Compiled(Written):
         self._machine = Machine(threads or max(available_cores(), 2), interpret)  # or no race could show
         self.compilation = Compilation(options, observers)
         self._is_for_gpu = self.compilation.context.device is not None
+        self.may_fork = not self._is_for_gpu
         super().__init__(self.compilation.prepare(self.compilation.select(module), self._machine))
 
     @classmethod
@@ -168,7 +176,7 @@ class Compiled(Written):
         return super().run(entry, trial, Engine.NATIVE, externs, lenient=lenient)
 
     def _needs_child(self, entry: str, trial: Trial) -> bool:
-        return not self._is_for_gpu  # a child cannot use its parent's GPU
+        return self.may_fork
 
     def _load(self, entry: str, engine: Engine, externs: Externs, rounds: int, is_long: bool) -> Kernel:
         module = reachable(self.module, entry)
