@@ -11,13 +11,13 @@ import pytest
 from tests.support import kernel
 from tests.verify.faults import DropLastTerm
 from tests.verify.programs import NETWORK, elementwise, with_init
+from tirc import verify
 from tirc.cli.golden import capture
 from tirc.schedule.state import Schedule
 
 ROOT = Path(__file__).parents[2]
 PLUGIN = '''
 from dataclasses import dataclass
-import tirc
 
 @dataclass(frozen=True)
 class Mine(tirc.Pass):
@@ -160,5 +160,5 @@ def test_a_difference_is_found_in_the_last_of_many_functions():
         kernels = [kernel.format(n, n) for n in range(17)]
         return "@I.ir_module\nclass Module:\n" + "".join(kernels) + kernel.format("inal", last)
 
-    assert tirc.verify(module(1), module(1))
-    assert tirc.verify(module(1), module(2)).difference.func == "final"
+    assert verify(module(1), module(1))
+    assert verify(module(1), module(2)).difference.func == "final"
