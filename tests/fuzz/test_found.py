@@ -127,3 +127,18 @@ def test_lowered_text_is_not_refused_for_sizes_that_its_source_only_checks(body)
     np.testing.assert_array_equal(run_native(str(lowered), sizes={"n": 3})[-1], [2, 2, 2])
     with pytest.raises(tirc.TircError, match=r"out of bounds|division by zero"):
         run_native(str(lowered), sizes={"n": 0 if "%" in body else 16})
+
+
+def test_a_recurrence_that_llvm_vectorizes_wrongly_still_compiles():
+    body = """
+    t = T.alloc_buffer((32,), "int32")
+    for y, x in T.grid(4, 8):
+        t[y * 8 + x] = X[(y * 13 + x * 5 + 4) % 97] + (t[(y - 2) * 8 + x - 1] if y >= 2 and x >= 1 else 2)
+        Y[(y * 9 + x) % 61] = (
+            Y[(y * 9 + x) % 61] * 3
+            + (t[y * 8 + x - 16] if y >= 2 else 2)
+            + (t[y * 8 + x - 2] if x >= 2 else 2)
+        )
+    """
+    text = kernel("X: 97, Y: 61", body)
+    assert_gives(interpret(text)[-1], text)

@@ -63,14 +63,23 @@ def new_module(target: Target) -> Module:
 
 def optimized(text: str, target: Target, opt: int, context: Any = None) -> Any:
     """The parsed module. At `opt` 0 no loop is vectorized or unrolled. Modules to link share a `context`."""
+    try:
+        return _optimized(text, target, opt, context, slp=opt > 0)
+    except RuntimeError:
+        # LLVM 22's SLP vectorizer can put a shuffle before its operand, on which code generation aborts.
+        return _optimized(text, target, opt, context, slp=False)
+
+
+def _optimized(text: str, target: Target, opt: int, context: Any, *, slp: bool) -> Any:
     module = llvm.parse_assembly(text, context or llvm.create_context())
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2 if opt else 1)
     tuning.loop_vectorization = tuning.loop_interleaving = tuning.loop_unrolling = opt > 0
-    tuning.slp_vectorization = opt > 0
+    tuning.slp_vectorization = slp
     with _LOCK:
         builder = llvm.create_pass_builder(_machine(target, opt > 0), tuning)
         builder.getModulePassManager().run(module, builder)
+    module.verify()
     return module
 
 
