@@ -1,5 +1,7 @@
 """The emitted stub takes NumPy's scalars and raw handles itself, and just as `bind_arguments` would."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -59,3 +61,13 @@ def test_handles(slow_calls):
     }.items():
         with pytest.raises(tirc.TircError, match=words):
             native(data[2:], handle)
+
+
+def test_an_unpickled_array_is_as_quick_and_a_swapped_one_is_refused(slow_calls):
+    double = tirc.compile(kernel("A: 2, B: 2", "for i in range(2):\n    B[i] = A[i] * 2"))
+    a, b = pickle.loads(pickle.dumps(np.array([1, 2], np.int32))), np.zeros(2, np.int32)
+    double(a, b)
+    assert b.tolist() == [2, 4]
+    assert not slow_calls
+    with pytest.raises(tirc.TircError):
+        double(a.astype(">i4"), b)

@@ -67,7 +67,8 @@ _TYPE: Final = _HEADER - ctypes.sizeof(ctypes.c_void_p)
 # The fields of PyArrayObject, and its flags, as NumPy's C interface fixes them.
 _DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(_HEADER, _HEADER + 56, 8)
 _C_CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400
-_KIND: Final = _HEADER + 8  # of PyArray_Descr: a letter, such as "f"
+# Those of PyArray_Descr. The kind is a letter, such as "f".
+_SCALAR_TYPE, _KIND, _BYTE_ORDER = _HEADER, _HEADER + 8, _HEADER + 10
 # Py_buffer starts with its address, its owner and its length.
 _VIEW_WORDS, _VIEW_LENGTH = 10, 16
 #: Every float type holds the integers up to this one exactly.
@@ -112,7 +113,10 @@ def _is_one_of(thing: Value, names: Iterable[str]) -> Value:
 
 def _is_like(array: Value, dtype: Value, rank: Operand, flags: Operand) -> Value:
     has_flags = (_field(array, _FLAGS, I32) & flags).eq(flags)
-    return _field(array, _DTYPE, PTR).eq(dtype) & _field(array, _RANK, I32).eq(rank) & has_flags
+    own = _field(array, _DTYPE, PTR)  # that of an unpickled array is equal to `dtype`, but another object
+    is_native = _field(own, _BYTE_ORDER, I8).ne(ord(">"))
+    has_type = _field(own, _SCALAR_TYPE, PTR).eq(_field(dtype, _SCALAR_TYPE, PTR)) & is_native
+    return has_type & _field(array, _RANK, I32).eq(rank) & has_flags
 
 
 def _matches(fn: Function) -> None:
