@@ -115,7 +115,8 @@ def _is_like(array: Value, dtype: Value, rank: Operand, flags: Operand) -> Value
     has_flags = (_field(array, _FLAGS, I32) & flags).eq(flags)
     own = _field(array, _DTYPE, PTR)  # that of an unpickled array is equal to `dtype`, but another object
     is_native = _field(own, _BYTE_ORDER, I8).ne(ord(">"))
-    has_type = _field(own, _SCALAR_TYPE, PTR).eq(_field(dtype, _SCALAR_TYPE, PTR)) & is_native
+    wanted = array.fn.load(PTR, array.fn.gep(I8, dtype, _SCALAR_TYPE))
+    has_type = _field(own, _SCALAR_TYPE, PTR).eq(wanted) & is_native
     return has_type & _field(array, _RANK, I32).eq(rank) & has_flags
 
 
