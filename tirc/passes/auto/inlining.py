@@ -48,14 +48,19 @@ def _is_formula(graph: Graph, stage: Stage) -> bool:
     )
 
 
+def fits_into(stage: Stage, consumer: Stage) -> bool:
+    """Whether the consumer stays small enough, and gets no guard on an index from memory."""
+    buffer = stage.write.buffer
+    present = size(*[expr for stmt in consumer.block.body for expr in stmt.exprs])
+    is_small = present + size(stage.stores[0].value) * consumer.loads_of(buffer) <= _MAX_NODES
+    return is_small and not (stage.is_guarded and any(use.is_indirect for use in consumer.reads_of(buffer)))
+
+
 def _pays(stage: Stage, consumers: list[Stage], allowance: int) -> bool:
-    buffer, nodes, times = stage.write.buffer, size(stage.stores[0].value), 0.0
+    buffer, times = stage.write.buffer, 0.0
     for consumer in consumers:
         reads = consumer.reads_of(buffer)
-        present = size(*[expr for stmt in consumer.block.body for expr in stmt.exprs])
-        if present + nodes * consumer.loads_of(buffer) > _MAX_NODES:
-            return False
-        if stage.is_guarded and any(use.is_indirect for use in reads):
+        if not fits_into(stage, consumer):
             return False
         times += _evaluations(consumer, reads) / stage.points
     if times <= 1:

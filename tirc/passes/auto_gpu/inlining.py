@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Final
 
 from tirc.ir import Buffer
-from tirc.ir.walk import size
+from tirc.passes.auto.inlining import fits_into
 from tirc.passes.auto.stages import Stage
 from tirc.passes.auto_gpu.kernels import Kernels
 from tirc.passes.auto_gpu.matrices import is_product
@@ -21,8 +21,6 @@ _ROUND_TRIP: Final = 64
 _LOAD: Final = 4
 #: A value that many results share is not worth a launch if it costs each of them this little.
 _CHEAP: Final = 32
-#: No statement grows past this many nodes.
-_MAX_NODES: Final = 4000
 
 
 def inline_stages(graph: Kernels) -> None:
@@ -63,13 +61,10 @@ def _waits(stage: Stage, consumers: list[Stage]) -> bool:
 
 
 def _pays(stage: Stage, consumers: list[Stage]) -> bool:
-    buffer, nodes, times = stage.write.buffer, size(stage.stores[0].value), 0.0
+    buffer, times = stage.write.buffer, 0.0
     for consumer in consumers:
         reads = consumer.reads_of(buffer)
-        present = size(*[expr for stmt in consumer.block.body for expr in stmt.exprs])
-        if present + nodes * consumer.loads_of(buffer) > _MAX_NODES:
-            return False
-        if stage.is_guarded and any(use.is_indirect for use in reads):
+        if not fits_into(stage, consumer):
             return False
         times += consumer.points * len(reads) / stage.points
     is_broadcast = all(len(it.reads_of(buffer)) == 1 and not it.is_window for it in consumers)
