@@ -18,6 +18,7 @@ from tirc.schedule.state import Schedule
 ROOT = Path(__file__).parents[2]
 PLUGIN = '''
 from dataclasses import dataclass
+import tirc
 
 @dataclass(frozen=True)
 class Mine(tirc.Pass):
