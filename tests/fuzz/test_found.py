@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tirc
+from tests.fuzz.trial import trial
 from tests.schedule.support import refusal, scheduled
 from tests.support import interpret, kernel, run_native
 
@@ -142,3 +143,7 @@ def test_a_recurrence_that_llvm_vectorizes_wrongly_still_compiles():
     """
     text = kernel("X: 97, Y: 61", body)
     assert_gives(interpret(text)[-1], text)
+
+
+def test_a_masked_strided_load_under_a_masked_store():
+    assert trial(3027748, "kernels").outcome == "same"
