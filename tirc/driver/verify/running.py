@@ -153,8 +153,7 @@ class Compiled(Written):
     ) -> None:
         self._machine = Machine(threads or max(available_cores(), 2), interpret)  # or no race could show
         self.compilation = Compilation(options, observers)
-        self._is_for_gpu = self.compilation.context.device is not None
-        self.may_fork = not self._is_for_gpu
+        self.may_fork = self.compilation.context.device is None
         super().__init__(self.compilation.prepare(self.compilation.select(module), self._machine))
 
     @classmethod
@@ -180,6 +179,6 @@ class Compiled(Written):
 
     def _load(self, entry: str, engine: Engine, externs: Externs, rounds: int, is_long: bool) -> Kernel:
         module = reachable(self.module, entry)
-        if not self._is_for_gpu:  # whose host code may store nothing
+        if self.compilation.context.device is None:  # a GPU's host code may store nothing
             module = with_fuel(module if self._machine.interpret else poisoned(module), rounds)
         return Compilation(self.compilation.options._replace(func=entry)).load(module, self._machine, externs)
