@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import tirc
-from tests.fuzz.trial import trial
 from tests.schedule.support import refusal, scheduled
 from tests.support import interpret, kernel, run_native
 
@@ -145,5 +144,26 @@ def test_a_recurrence_that_llvm_vectorizes_wrongly_still_compiles():
     assert_gives(interpret(text)[-1], text)
 
 
-def test_a_masked_strided_load_under_a_masked_store():
-    assert trial(3027748, "kernels").outcome == "same"
+def test_a_masked_strided_load_where_vector_registers_are_scarce():
+    """With AVX-512, the load's mask is computed in an upper register."""
+    there, here = 'T.Ramp(T.Cast("int64", j % 3), T.int64(2), 4)', "T.Ramp(i, T.int64(1), 4)"
+    body = f"""
+    w: T.int32 = 0
+    while w < 4 and T.Cast("bool", T.Cast("int32", n)):
+        w += 1
+        for i in range(n - 1, -1, -1):
+            for j in range(1, 35, 2):
+                T.masked_store(
+                    Y,
+                    T.clz(
+                        T.Cast("int16x4", T.Broadcast(S[0], 4))
+                        - T.Cast("int16x4", T.masked_load("int32x4", Y, i, {there}, 0 <= {there} and {there} < n))
+                    ),
+                    i, {here}, 0 <= {here} and {here} < n,
+                )
+            for k in range(n):
+                S[0] += T.fmod(T.Cast("float32", w) * T.Cast("float32", i * i % 8), T.Cast("float32", P[0]))
+    """
+    text = kernel("S: 1 float32, P: 1, Y: nxn", body)
+    given = {"S": np.float32([-7.5]), "P": integers(6), "Y": np.full((17, 17), 20000, np.int32)}
+    assert_gives(interpret(text, given=given)[-1], text, **given)

@@ -136,12 +136,10 @@ class Access:
             return self.gather(fn.splat(offset, lanes) + self._steps(offset, stride, lanes), mask)
         span = (lanes - 1) * step + 1
         picks = range(0, span, step)[:: 1 if stride > 0 else -1]
-        first = offset if stride > 0 else offset - (span - 1)
         if mask is not None:
-            span = 1 << (span - 1).bit_length()  # a 7-lane mask has given a wrong value with AVX-512
             spread = [picks.index(at) if at in picks else lanes for at in range(span)]
             mask = fn.shuffle(mask, spread, mask.like(0))
-        return fn.shuffle(self.load(first, span, mask), picks)
+        return fn.shuffle(self.load(offset if stride > 0 else offset - (span - 1), span, mask), picks)
 
     def store_strided(self, offset: Value, stride: int, value: Value, mask: Value | None = None) -> None:
         fn, lanes = self._fn, value.type.lanes
