@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-import re
 import threading
 from functools import cache
 from typing import Any, Final
 
 import llvmlite.binding as llvm
 
+from tirc.backend.llvm import defects
 from tirc.backend.llvm.emit import Module
 from tirc.backend.llvm.target import Target
 
 _LOCK: Final = threading.Lock()  # a target machine serves one compilation at a time
 _RISCV_ABI: Final = "lp64d"
-
-#: The head of a function, the label of its first block, and the allocations, which must stay in that block.
-_FUNCTION_START: Final = re.compile(r"^(define .*\{\n)(\S+):\n((?:  \S+ = alloca .*\n)*)", re.MULTILINE)
-_MASKS: Final = [f"{{k{number}}}" for number in range(8)]
-_START_THAT_READS_MASKS: Final = rf"""\1masks.start:
-\3  callbr void asm sideeffect "", "!i"() to label %\2 [label %masks.read]
-masks.read:
-  call void asm sideeffect "", "{",".join(_MASKS)}"({", ".join(["<16 x i1> poison"] * len(_MASKS))})
-  unreachable
-\2:
-"""
 
 
 @cache
@@ -75,15 +64,19 @@ def new_module(target: Target) -> Module:
 
 def optimized(text: str, target: Target, opt: int, context: Any = None) -> Any:
     """The parsed module. At `opt` 0 no loop is vectorized or unrolled. Modules to link share a `context`."""
+    context = context or llvm.create_context()
     try:
-        return _optimized(text, target, opt, context, slp=opt > 0)
+        module = _optimized(text, target, opt, context, slp=opt > 0)
     except RuntimeError:
         # LLVM 22's SLP vectorizer can put a shuffle before its operand, on which code generation aborts.
-        return _optimized(text, target, opt, context, slp=False)
+        module = _optimized(text, target, opt, context, slp=False)
+    printed = str(module)
+    edited = defects.avoided(printed, target)
+    return module if edited == printed else llvm.parse_assembly(edited, context)
 
 
 def _optimized(text: str, target: Target, opt: int, context: Any, *, slp: bool) -> Any:
-    module = llvm.parse_assembly(text, context or llvm.create_context())
+    module = llvm.parse_assembly(text, context)
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2 if opt else 1)
     tuning.loop_vectorization = tuning.loop_interleaving = tuning.loop_unrolling = opt > 0
@@ -95,27 +88,12 @@ def _optimized(text: str, target: Target, opt: int, context: Any, *, slp: bool) 
     return module
 
 
-def _keeping_masks(module: Any, target: Target) -> Any:
-    """The module with a block in each function that never runs, and reads every mask register.
-
-    After it has assigned registers, LLVM 22.1 merges `vpmovd2m` and `kmov` into `vmovmskps`, and their kin
-    likewise. It does so even where the source is one of the upper 16 vector registers, which the new
-    instruction cannot name, and where the mask is read again. No option stops this, but it leaves alone a
-    register that another block reads.
-    """
-    if not target.mask_registers or " x i1>" not in (text := str(module)):
-        return module
-    return llvm.parse_assembly(_FUNCTION_START.sub(_START_THAT_READS_MASKS, text), llvm.create_context())
-
-
 def emit_object(module: Any, target: Target, opt: int) -> bytes:
-    module = _keeping_masks(module, target)
     with _LOCK:
         return bytes(_machine(target, opt > 0).emit_object(module))
 
 
 def emit_assembly(module: Any, target: Target, opt: int) -> str:
-    module = _keeping_masks(module, target)
     with _LOCK:
         return str(_machine(target, opt > 0).emit_assembly(module))
 

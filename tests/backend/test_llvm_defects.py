@@ -1,0 +1,81 @@
+"""What LLVM gets wrong, and the code generator steers around."""
+
+import re
+
+import numpy as np
+import pytest
+
+import tirc
+from tests.fuzz.builds import LOCAL_TARGETS
+from tests.support import kernel
+from tirc.backend.llvm import Target, machine
+
+AVX512 = Target.named("avx512")
+LOW = [f"{{ymm{number}}}" for number in range(16)]
+VECTOR = "<8 x i32>"
+
+
+def crowded(name):
+    """Gives the low bits of 8 integers, while other values hold the 16 registers that VEX can name."""
+    held = "{" + ", ".join([VECTOR] * 16) + "}"
+    parts = "\n".join(f"  %h{at} = extractvalue {held} %held, {at}" for at in range(16))
+    return f"""
+define i8 @{name}(ptr %p) #0 {{
+entry:
+  %slot = alloca i8
+  %held = call {held} asm sideeffect "", "{",".join("=" + it for it in LOW)}"()
+  %values = load volatile {VECTOR}, ptr %p
+  %mask = trunc {VECTOR} %values to <8 x i1>
+  %bits = bitcast <8 x i1> %mask to i8
+  %odd = mul i8 %bits, 7
+  store volatile i8 %odd, ptr %slot
+{parts}
+  call void asm sideeffect "", "{",".join(LOW)}"({", ".join(f"{VECTOR} %h{at}" for at in range(16))})
+  ret i8 %odd
+}}
+"""
+
+
+@pytest.mark.parametrize("opt", [0, 2])
+def test_a_mask_is_taken_from_the_register_that_holds_its_vector(opt):
+    assembly = machine.assembly(str(machine.new_module(AVX512)) + crowded("f") + crowded("g"), AVX512, opt)
+    sources = re.findall(r"\t(\w+)\t%ymm(\d+), %(?:k\d|e\w+)$", assembly, re.M)
+    assert [name for name, _ in sources] == ["vpmovd2m"] * 2
+    assert all(int(number) >= 16 for _, number in sources)
+    assert "%rbp" not in assembly, "the allocations are no longer of a fixed size"
+
+
+TERMS = {
+    "product": ("int8", "{} * {}", np.multiply),
+    "difference": ("uint8", "T.abs({} - {})", lambda a, b: abs(a - b)),
+}
+
+
+def as_a_reduction(term, total, lanes):
+    return f"""
+    for k_ in range({lanes}):
+        with T.sblock("sum"):
+            k = T.axis.reduce({lanes}, k_)
+            C[0] = C[0] + {term.format(*(f'T.Cast("{total}", {it}[k])' for it in "AB"))}
+    """
+
+
+def by_halves(term, total, lanes):
+    lines = ["v0 = " + term.format(*(f'T.Cast("{total}x{lanes}", {it}[0:{lanes}])' for it in "AB"))]
+    for step in range(lanes.bit_length() - 2):
+        half = f'"{total}x{lanes >> step + 1}"'
+        lines.append(f"v{step + 1} = T.vectorlow({half}, v{step}) + T.vectorhigh({half}, v{step})")
+    return "\n".join([*lines, f"C[0] = v{step + 1}[0] + v{step + 1}[1]"])
+
+
+@pytest.mark.parametrize("form", [as_a_reduction, by_halves])
+@pytest.mark.parametrize(("total", "lanes"), [("int32", 8), ("int32", 16), ("int16", 16), ("int16", 32)])
+@pytest.mark.parametrize("name", TERMS)
+def test_a_sum_of_byte_products_or_differences_has_every_term(name, total, lanes, form):
+    second, term, compute = TERMS[name]
+    text = kernel(f"A: {lanes} uint8, B: {lanes} {second}, C: 1 {total}", form(term, total, lanes))
+    a, b = np.random.default_rng(0).integers(1, 20, (2, lanes))
+    for target in {"host", "avx2", "alderlake"}.intersection(LOCAL_TARGETS):
+        result = np.zeros(1, total)
+        tirc.compile(text, opt=1, target=target, cache=False)(a.astype(np.uint8), b.astype(second), result)
+        assert result[0] == compute(a, b).sum(), target
