@@ -45,10 +45,11 @@ def summary(reports):
 @click.option(
     "--builds", type=click.IntRange(0, 6), default=3, help="How many native builds to make of each."
 )
+@click.option("--target", "targets", multiple=True, help="Build only for this target; another runs emulated.")
 @click.option("--show", is_flag=True, help="Print each program, and each step before it is taken.")
-def main(first, count, jobs, kinds, builds, show):
+def main(first, count, jobs, kinds, builds, targets, show):
     """Compare the interpreter with native code on generated programs. Exits with 1 if any case shows a fault."""
-    run = partial(trial, builds=builds, **({"log": click.echo} if show else {}))
+    run = partial(trial, builds=builds, targets=targets, **({"log": click.echo} if show else {}))
     cases = [(seed, kind_of(seed, kinds or list(KINDS))) for seed in range(first, first + count)]
     reports, faults = [], 0
     try:
@@ -57,6 +58,7 @@ def main(first, count, jobs, kinds, builds, show):
             if report.outcome == "fault":
                 faults += 1
                 again = f"--first {report.seed} -n 1 --kind {report.kind} --builds {builds} --show"
+                again += "".join(f" --target {it}" for it in targets)
                 click.echo(f"fault: {again}\n{indent(report.problem.rstrip(), '    ')}")
             if faults == _MAX_FAULTS:
                 break

@@ -44,13 +44,17 @@ def _whole(rng, array):
     return rng.integers(-2, 3, array.shape) if _is_float(array) else _any_integers(rng, array)
 
 
+def _wide(rng, array):
+    return (_awkward if _is_float(array) or rng.random() < 0.4 else _any_integers)(rng, array)
+
+
 def arguments(case, module, seed):
     """By name, in the order of the parameters."""
     entry, rng = module.main(), np.random.default_rng(seed)
     func = entry if isinstance(entry, PrimFunc) else signature(entry)
     values = random_arguments(module, func, case.given, case.sizes, seed)
     named = {param.name: value for param, value in zip(func.params, values, strict=True)}
-    draw = {"awkward": _awkward, "whole": _whole}.get(case.values)
+    draw = {"awkward": _awkward, "whole": _whole, "wide": _wide}.get(case.values)
     for name, value in named.items():
         if draw and name not in case.given and isinstance(value, np.ndarray) and value.dtype != bool:
             with np.errstate(all="ignore"):

@@ -12,7 +12,8 @@ class Case:
     given: Mapping[str, object] = field(default_factory=dict)
     #: Of what is not given. `usual` is what `tirc run` draws. `awkward` has the extremes of each type, NaNs and
     #: signed zeros. `whole` has floats whose sums are exact in any order, and integers of their whole range.
-    values: Literal["usual", "awkward", "whole"] = "usual"
+    #: `wide` has awkward floats, and integers that are either of the two.
+    values: Literal["usual", "awkward", "whole", "wide"] = "usual"
     strict_float: bool = False
     #: As a share of an array's largest element. At 0 the bits must agree.
     tolerance: float = 0

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tests import programs
 from tests.auto import pipelines, products
 from tests.fuzz.case import Case
+from tests.fuzz.idioms import random_idioms
 from tests.fuzz.kernels import random_formula, random_kernel
 from tests.fuzz.networks import random_network
 from tests.graphs import random_graphs
@@ -67,7 +68,8 @@ def _graphs(seed):
 
 
 KINDS = {
-    "formulas": Kind(random_formula, 48),
+    "formulas": Kind(random_formula, 36),
+    "idioms": Kind(random_idioms, 12),
     "kernels": Kind(random_kernel, 27, 0.2),
     "loops": Kind(_integers(programs.random_program), 1.5, 0.4),
     "nests": Kind(_nests, 2, 0.9),

@@ -4,24 +4,19 @@ import random
 import re
 import time
 import traceback
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
-from unittest.mock import patch
+from typing import Literal
 
 import tirc
-from tests.auto.products import TARGETS
 from tests.fuzz import arrays, routes
+from tests.fuzz.builds import LOCAL_TARGETS, Build, Unsupported, function
 from tests.fuzz.kinds import KINDS
 from tests.fuzz.twists import twisted
-from tirc.backend.llvm import Target, statements
-from tirc.backend.llvm.target import Caches
 from tirc.driver.compilation import Compilation
 from tirc.driver.options import Options
 from tirc.errors import Source, TircError
 from tirc.ir.graph import leaves
 
-_SMALL_CACHES = Caches(l1=256, l2=4096, l3=65536)
 _FALSE_CLAIM = r"loop \w+ (cannot (run in parallel|be vectorized|be bound)|spreads)"
 #: Only native code needs to check an access apart from making it, so only a build meets this limit.
 _UNCHECKABLE = "this call decides which element"
@@ -29,17 +24,6 @@ _UNCHECKABLE = "this call decides which element"
 #: `same`: every run gave the same values. `fail`: every run stopped with an error, as the program should.
 #: `refused`: the program is wrong. `undefined`: its results depend on memory that it has not written.
 Outcome = Literal["same", "fail", "refused", "undefined", "fault"]
-
-
-class Build(NamedTuple):
-    opt: int
-    threads: int
-    target: str = "host"
-    #: With tiny caches and no least work for a thread, so that a small program is treated as a large one.
-    is_eager: bool = False
-
-    def __str__(self):
-        return f"-O{self.opt} --threads {self.threads} --target {self.target}{' (eager)' * self.is_eager}"
 
 
 @dataclass
@@ -61,20 +45,6 @@ def kind_of(seed, kinds):
     return random.Random(f"kind {seed}").choices(kinds, [KINDS[it].weight for it in kinds])[0]
 
 
-def _compile(case, module, build, constants):
-    """For the interpreter if there is no build."""
-    options = {"interpret": True}
-    with ExitStack() as stack:
-        if build is not None:
-            options = {"opt": build.opt, "threads": build.threads, "target": build.target}
-        if build is not None and build.is_eager:
-            target = replace(Target.named(build.target), caches=_SMALL_CACHES)
-            stack.enter_context(patch.object(Target, "named", lambda _: target))
-            stack.enter_context(patch.object(statements, "_WORTH_THREADS", 0))
-        options |= {"schedule": case.schedule, "strict_float": case.strict_float, "libs": case.libs()}
-        return tirc.compile(module, constants=constants, cache=False, **options)
-
-
 def _claims_are_proved(case):
     schedule = None if case.schedule is None else Source("schedule", case.schedule)
     compilation = Compilation(Options(strict_float=case.strict_float, schedule=schedule))
@@ -86,19 +56,19 @@ def _claims_are_proved(case):
 
 
 class _Trial:
-    def __init__(self, report, log):
-        self.report, self.log = report, log
+    def __init__(self, report, targets, log):
+        self.report, self.targets, self.log = report, targets, log
         self.rng = random.Random(f"trial {report.seed}")
         self.inputs = {}
 
-    def results(self, case, module, build):
+    def results(self, case, module, build, expected=()):
         """The arguments and results of a call, by name; or the error with which it stopped."""
         constants = {name: self.inputs[name] for name in case.constants}
         at_end = self.rng.random() < 0.75
         args = {name: arrays.fenced(it, at_end) for name, it in self.inputs.items() if name not in constants}
-        function = _compile(case, module, build, constants)
+        call = function(case, module, build, constants, expected)
         try:
-            returned = function(*args.values())
+            returned = call(*args.values())
         except TircError as error:
             return error
         return args | {f"out{at}": it for at, it in enumerate(leaves(returned)) if it is not None}
@@ -125,11 +95,11 @@ class _Trial:
         rng, first = self.rng, self.rng.choice([1, 2, 2])
         three = list(zip([2, *rng.sample([0, 1], 2)], [first, 3 - first, 2], strict=True))
         six = three + [(opt, 3 - threads) for opt, threads in three]
-        return [Build(*it, rng.choice(["host", *TARGETS]), rng.random() < 0.7) for it in six]
+        return [Build(*it, rng.choice(self.targets), rng.random() < 0.7) for it in six]
 
     def compare(self, case, module, build, expected):
         self.log(f"# {build or '--interpret'}")
-        actual = self.results(case, module, build)
+        actual = self.results(case, module, build, () if isinstance(expected, TircError) else expected)
         if isinstance(expected, TircError):
             problem = None if isinstance(actual, TircError) else f"it does not stop with {expected}"
         else:
@@ -167,6 +137,8 @@ class _Trial:
                     self.compare(case, module, None, expected)
             for build in self.builds()[:builds]:
                 self.compare(case, module, build, expected)
+        except Unsupported:
+            return "refused"
         except TircError as error:
             if re.search(_FALSE_CLAIM, error.diagnostic.message) and not _claims_are_proved(claimant):
                 return "refused"
@@ -176,11 +148,11 @@ class _Trial:
         return "fail" if fails else "same"
 
 
-def trial(seed, kind, *, builds=3, log=lambda text: None):
+def trial(seed, kind, *, builds=3, targets=(), log=lambda text: None):
     """`log` is told the program, and each step before it is taken."""
     report, start = Report(seed, kind), time.process_time()
     try:
-        report.outcome = _Trial(report, log).run(builds)
+        report.outcome = _Trial(report, targets or LOCAL_TARGETS, log).run(builds)
     except Fault as fault:
         report.problem = str(fault)
     except Exception:
