@@ -10,16 +10,20 @@ import numpy as np
 
 from tests.fuzz.case import Case
 
-_WIDENED = (
-    "{a}", "{a} * {b}", "{a} * {b}", "{a} * {a}", "{a} * {c}", "{a} * {b} + {a}", "({a} - {c}) * ({b} - {c})",
-    "({a} - {b}) * ({a} - {b})", "T.abs({a} - {b})", "T.max({a}, {b}) - T.min({a}, {b})",
-    "T.Select({a} > {b}, {a} - {b}, {b} - {a})", "T.abs({a})", "{a} + {b}", "{a} - {b}", "({a} + {b} + {one}) >> {one}",
+#: Their sums have instructions of their own.
+_SUMMED = (
+    "{a}", "{a} * {b}", "{a} * {b}", "{a} * {a}", "{a} * {c}", "({a} - {b}) * ({a} - {b})", "T.abs({a} - {b})",
+    "T.max({a}, {b}) - T.min({a}, {b})", "T.Select({a} > {b}, {a} - {b}, {b} - {a})", "T.popcount({a} ^ {b})",
+)  # fmt: skip
+_ON_INTEGERS = (
+    *_SUMMED, "{a} * {b} + {a}", "({a} - {c}) * ({b} - {c})", "T.abs({a})", "{a} + {b}", "{a} - {b}",
+    "({a} + {b} + {one}) >> {one}",
     "({a} + {b}) >> {one}", "({a} + {b} + {one}) // {two}", "({a} - {b}) >> {one}", "({a} * {b}) >> {shift}",
     "({a} * {b} + {half}) >> {shift}", "({a} * {b} * {two} + {half}) >> {shift}", "({a} + {half}) >> {shift}",
     "({a} * {c}) >> {shift}", "{a} << {shift}", "{a} << ({b} & {mask})", "{a} >> ({b} & {mask})",
     "({a} << {shift}) | ({a} >> {rest})", "({a} << {shift}) | ({b} >> {rest})", "({a} << {shift}) | {b}",
     "({a} << ({b} & {mask})) | ({a} >> (({zero} - {b}) & {mask}))", "({a} & {c}) | ({b} & ~{c})", "{a} & ({a} - {one})",
-    "T.popcount({a} ^ {b})", "T.popcount({a} & {b})", 'T.Cast("{wide}", T.clz({a}))', "{a} // {c}", "{a} % {c}",
+    "T.popcount({a} & {b})", 'T.Cast("{wide}", T.clz({a}))', "{a} // {c}", "{a} % {c}",
     "T.Div({a}, {c})", "T.Select({a} > {b}, {a} - {b}, {zero})", "T.max({a}, {b}) - {b}", "T.min({a}, ~{b}) + {b}",
     "T.Select({a} + {b} < {a}, {top}, {a} + {b})", "T.Select({b} < {zero}, {zero} - {a}, {a})",
     'T.Cast("{wide}", {a} == {b})', 'T.Cast("{wide}", {a} < {c})', 'T.Cast("{wide}", {a} > {b}) * {a}',
@@ -32,11 +36,11 @@ _ON_FLOATS = (
     "{one} / T.sqrt({a})", "{zero} - {a}", "{a} + {zero}", "T.Select(T.isnan({a}), {b}, {a})", "{a}", "{a} * {b}",
 )  # fmt: skip
 _FOLDS = (
-    *["{} + {}"] * 8, "{} - {}", "{} * {}", "T.max({}, {})", "T.min({}, {})", "{} & {}", "{} | {}", "{} ^ {}",
+    "{} + {}", "{} + {}", "{} - {}", "{} * {}", "T.max({}, {})", "T.min({}, {})", "{} & {}", "{} | {}", "{} ^ {}",
 )  # fmt: skip
 _LENGTHS = (2, 4, 4, 8, 8, 8, 16, 16, 16, 32, 32, 64, 64, 128, 3, 12, 24, 37, 48, 100)
 _FLOATS = ("float16", "bfloat16", "float32", "float32", "float64")
-_NESTS = 5
+_NESTS = 8
 
 
 class _Nest:
@@ -45,21 +49,23 @@ class _Nest:
     def __init__(self, rng, number):
         self.rng, self.names = rng, [f"{name}{number}" for name in "ABC"]
         self.rows, self.length = rng.choice([1, 2, 3]), rng.choice(_LENGTHS)
-        self.is_float = rng.random() < 0.15
-        self.bits = rng.choice([8, 8, 8, 16, 16, 32, 64])
+        is_sum = rng.random() < 0.35
+        self.is_float = not is_sum and rng.random() < 0.2
+        self.bits = rng.choice([8, 8, 8, 16] if is_sum else [8, 8, 16, 16, 32, 64])
         if self.is_float:
             self.types, self.wide = [rng.choice([*_FLOATS, self.integer(self.bits)])] * 2, rng.choice(_FLOATS)
         else:
             first = self.integer(self.bits)
             self.types = [first, rng.choice([first, self.integer(self.bits)])]
-            wider = min(self.bits * rng.choice([1, 2, 2, 4, 4, 8]), 64)
+            wider = min(self.bits * rng.choice([2, 4, 4, 8] if is_sum else [1, 1, 2, 2, 4, 8]), 64)
             self.wide = f"{rng.choice(['', '', 'u'])}int{wider}"
         self.result = self.wide
-        self.form = rng.choice(_ON_FLOATS if self.is_float else _WIDENED)
+        self.form = rng.choice(_ON_FLOATS if self.is_float else _SUMMED if is_sum else _ON_INTEGERS)
         self.numbers = self.float_numbers() if self.is_float else self.integer_numbers()
-        if rng.random() < 0.35:
+        if not is_sum and rng.random() < 0.45:
             self.narrow()
-        self.fold = rng.choice(_FOLDS[:12] if "float" in self.result else _FOLDS)
+        self.fold = _FOLDS[0] if is_sum else rng.choice(_FOLDS[:6] if "float" in self.result else _FOLDS)
+        self.folds = 1 if is_sum else 0.5
 
     def integer(self, bits):
         return f"{self.rng.choice(['', 'u'])}int{bits}"
@@ -169,8 +175,10 @@ class _Nest:
         ]
 
     def lines(self):
-        ways = {self.mapped: 4, self.along_rows: 5, self.down_columns: 1, self.in_groups: 2}
+        ways = {self.along_rows: 5, self.down_columns: 1, self.in_groups: 2}
         ways |= {self.in_a_plain_loop: 2, self.written_out: 2, self.as_a_vector: 2}
+        if self.rng.random() >= self.folds:
+            return self.mapped()
         return self.rng.choices(list(ways), list(ways.values()))[0]()
 
 
