@@ -7,7 +7,7 @@ import pytest
 
 import tirc
 from tests.fuzz.builds import LOCAL_TARGETS
-from tests.support import kernel
+from tests.support import kernel, run_native
 from tirc.backend.llvm import Target, machine
 
 AVX512 = Target.named("avx512")
@@ -47,7 +47,7 @@ def test_a_mask_is_taken_from_the_register_that_holds_its_vector(opt):
 
 TERMS = {
     "product": ("int8", "{} * {}", np.multiply),
-    "difference": ("uint8", "T.abs({} - {})", lambda a, b: abs(a - b)),
+    "difference": ("uint8", "T.max({0}, {1}) - T.min({0}, {1})", lambda a, b: abs(a - b)),
 }
 
 
@@ -69,7 +69,7 @@ def by_halves(term, total, lanes):
 
 
 @pytest.mark.parametrize("form", [as_a_reduction, by_halves])
-@pytest.mark.parametrize(("total", "lanes"), [("int32", 8), ("int32", 16), ("int16", 16), ("int16", 32)])
+@pytest.mark.parametrize(("total", "lanes"), [("int32", 8), ("int32", 16), ("int16", 16), ("uint8", 32)])
 @pytest.mark.parametrize("name", TERMS)
 def test_a_sum_of_byte_products_or_differences_has_every_term(name, total, lanes, form):
     second, term, compute = TERMS[name]
@@ -78,4 +78,13 @@ def test_a_sum_of_byte_products_or_differences_has_every_term(name, total, lanes
     for target in {"host", "avx2", "alderlake"}.intersection(LOCAL_TARGETS):
         result = np.zeros(1, total)
         tirc.compile(text, opt=1, target=target, cache=False)(a.astype(np.uint8), b.astype(second), result)
-        assert result[0] == compute(a, b).sum(), target
+        assert result[0] == compute(a, b).sum().astype(total), target
+
+
+@pytest.mark.parametrize("lanes", [37, 48, 100])
+def test_a_vector_of_an_odd_length_is_rounded_to_halves(lanes):
+    text = kernel(
+        f"A: {lanes} float64, B: {lanes} float16", f"for i in T.vectorized({lanes}):\n    B[i] = A[i]"
+    )
+    a, b = run_native(text, opt=0)
+    np.testing.assert_array_equal(b, a.astype(np.float16))

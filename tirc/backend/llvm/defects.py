@@ -1,13 +1,12 @@
-"""Edits of optimized LLVM IR that keep LLVM 22's x86 code generator from two wrong rewrites.
+"""Edits of optimized LLVM IR that keep LLVM 22's x86 code generator from its faulty rewrites.
 
-No option turns either rewrite off. The edits come after the optimizer, which would undo them, and which
-can itself make the code that sets a rewrite off. They add no instruction that runs.
+No option turns them off. The edits come after the optimizer, which would undo them, and which
+can itself make the code that sets a rewrite off. They compute nothing.
 """
 
 from __future__ import annotations
 
 import re
-from itertools import count
 from typing import Final
 
 from tirc.backend.llvm.target import Target
@@ -24,19 +23,57 @@ masks.read:
 """
 
 _INTEGER_SHUFFLE: Final = re.compile(
-    r"^(?P<head>  \S+ = shufflevector (?P<type><(?P<lanes>\d+) x i(?P<bits>16|32|64)>) )(?P<source>%\S+)"
+    r"^(?P<head>  \S+ = shufflevector (?P<type><(?P<lanes>\d+) x i(?P<bits>8|16|32|64)>) )(?P<source>%\S+)"
     r"(?=, (?P=type) poison, <\d+ x i32> <i32 (?P<first>\d+), i32 (?P<second>\d+))",
+    re.MULTILINE,
+)
+_MASK_AS_INTEGERS: Final = re.compile(
+    r"^  (?P<result>%\S+) = "
+    r"(?P<value>[sz]ext (nneg )?<(?P<lanes>\d+) x i1> \S+ to <\d+ x i(?P<bits>8|16|32|64)>)\n",
     re.MULTILINE,
 )
 
 
 def avoided(text: str, target: Target) -> str:
     """The module `text`, as LLVM prints it, with the edits that it needs."""
-    if target.is_x86:
-        text = _with_halves_apart(text)
+    if not target.is_x86:
+        return text
+    fences = _Fences()
+    text = _with_halves_apart(text, fences)
     if target.mask_registers and " x i1>" in text:
-        text = _with_masks_read(text)
-    return text
+        text = _with_masks_read(_with_odd_masks_hidden(text, fences))
+    return text + "".join(fences.declarations.values())
+
+
+class _Fences:
+    """Copies of integer vectors, of which LLVM knows nothing."""
+
+    def __init__(self) -> None:
+        self.declarations: dict[str, str] = {}
+        self._count = 0
+
+    def fresh(self) -> str:
+        self._count += 1
+        return f"%fenced.{self._count}"
+
+    def copy(self, result: str, source: str, lanes: int, bits: int) -> str:
+        """The lines that define `result`. A fence takes floats alone, so it gets whole words."""
+        name, whole = self.fresh(), 1 << (lanes - 1).bit_length()
+        words = whole * bits // 32
+        own, wide, floats = f"<{lanes} x i{bits}>", f"<{whole} x i{bits}>", f"<{words} x float>"
+        fence = f"@llvm.arithmetic.fence.v{words}f32"
+        self.declarations[fence] = f"declare {floats} {fence}({floats})\n"
+
+        def first(count: int) -> str:
+            return f"<{count} x i32> <{', '.join(f'i32 {min(lane, lanes)}' for lane in range(count))}>"
+
+        return (
+            f"  {name}.0 = shufflevector {own} {source}, {own} poison, {first(whole)}\n"
+            f"  {name}.1 = bitcast {wide} {name}.0 to {floats}\n"
+            f"  {name}.2 = call {floats} {fence}({floats} {name}.1)\n"
+            f"  {name}.3 = bitcast {floats} {name}.2 to {wide}\n"
+            f"  {result} = shufflevector {wide} {name}.3, {wide} poison, {first(lanes)}\n"
+        )
 
 
 def _with_masks_read(text: str) -> str:
@@ -50,26 +87,35 @@ def _with_masks_read(text: str) -> str:
     return _FUNCTION_START.sub(_START_THAT_READS_MASKS, text)
 
 
-def _with_halves_apart(text: str) -> str:
-    """The upper half of an integer vector is taken through a fence, which hides where it came from.
+def _with_halves_apart(text: str, fences: _Fences) -> str:
+    """The upper half of an integer vector is taken through a fence.
 
     LLVM turns the sum of a vector's lanes into `psadbw` or `vpdpbusd` if they are differences or products of
     bytes. Where the sum first adds the vector's halves, it counts the lanes of the half, and loses the rest.
     """
-    numbers, fences = count(), {}
 
     def fenced(shuffle: re.Match[str]) -> str:
         lanes, bits, first, second = map(int, shuffle.group("lanes", "bits", "first", "second"))
-        if lanes & (lanes - 1) or (2 * first, second) != (lanes, first + 1):
+        if lanes < 4 or lanes.bit_count() > 1 or (2 * first, second) != (lanes, first + 1):
             return shuffle[0]
-        words, name = lanes * bits // 32, f"%halves.{next(numbers)}"
-        floats, fence = f"<{words} x float>", f"@llvm.arithmetic.fence.v{words}f32"
-        fences[fence] = f"declare {floats} {fence}({floats})\n"
-        return (
-            f"  {name}.in = bitcast {shuffle['type']} {shuffle['source']} to {floats}\n"
-            f"  {name}.out = call {floats} {fence}({floats} {name}.in)\n"
-            f"  {name} = bitcast {floats} {name}.out to {shuffle['type']}\n"
-            f"{shuffle['head']}{name}"
-        )
+        name = fences.fresh()
+        return fences.copy(name, shuffle["source"], lanes, bits) + shuffle["head"] + name
 
-    return _INTEGER_SHUFFLE.sub(fenced, text) + "".join(fences.values())
+    return _INTEGER_SHUFFLE.sub(fenced, text)
+
+
+def _with_odd_masks_hidden(text: str, fences: _Fences) -> str:
+    """A mask that becomes integers passes a fence, if padding it to a power of two adds a register.
+
+    LLVM may know that the mask of that register is all zeros, without making it a constant. It then turns
+    adding the mask into subtracting it, and back, for ever.
+    """
+
+    def fenced(cast: re.Match[str]) -> str:
+        lanes, bits = int(cast["lanes"]), int(cast["bits"])
+        if ((1 << (lanes - 1).bit_length()) - lanes) * bits < 512:
+            return cast[0]
+        name = fences.fresh()
+        return f"  {name} = {cast['value']}\n{fences.copy(cast['result'], name, lanes, bits)}"
+
+    return _MASK_AS_INTEGERS.sub(fenced, text)
