@@ -172,3 +172,13 @@ def test_unrolled_stores_are_not_compared_pair_by_pair(stores, monkeypatch):
     body = f"for b in along_bx(1):\n    {stores}\n    for t in along_x(8): C[t] = B[7 - t, 3]"
     assert checked(gpu_kernel("A: 8, B: 60x60, C: 8", body)).count("tvm_storage_sync") == 1
     assert len(questions) < 200
+
+
+def test_a_vector_that_the_host_names_reaches_the_next_kernel():
+    body = """
+    v = A[0:4] * 2
+    A[0] = 7
+    for t in along_x(2):
+        B[t, 0:4] = v + A[0]
+    """
+    checked(gpu_kernel("A: 4, B: 2x4", body))

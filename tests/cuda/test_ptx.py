@@ -136,3 +136,15 @@ def test_a_wrong_request_is_explained(flags, status, message, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     assert invoke(["build", str(PROGRAMS / "norm.tir"), *flags]) == status
     assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_loops_over_an_array_too_large_for_registers_stay_loops():
+    body = """
+    for t in along_x(8):
+        L = T.alloc_local((40, 50))
+        for i, j in T.grid(40, 50):
+            L[i, j] = A[t, i * 50 + j] + 1
+        for i, j in T.grid(40, 50):
+            B[t, i * 50 + j] = L[39 - i, 49 - j] * L[i, j]
+    """
+    assert ptx_of(gpu_kernel("A: 8x2000 float32, B: 8x2000 float32", body)).count("ld.global") < 500

@@ -36,6 +36,7 @@ from tirc.ir import (
     LoopKind,
     Module,
     PrimFunc,
+    Ramp,
     Stmt,
     Store,
     View,
@@ -230,12 +231,15 @@ class _Splitter:
             return expr
         if is_pointer(expr) or (isinstance(expr, Call) and self._functions.launches(Evaluate(expr))):
             return expr.with_args(tuple(self._fetched(it, facts, before) for it in expr.args))
-        if expr.dtype.lanes > 1 or expr.dtype.kind == "handle":
+        if expr.dtype.kind == "handle":
             hint = "work it out inside the thread loop that needs it"
             raise TircError("this value cannot be passed from one kernel to the next", expr.span, hint=hint)
-        self._host.declare(alloc := Alloc(Buffer("value", expr.dtype, (integer(1),)), span=expr.span))
-        before += alloc, self._kernel((Store(alloc.buffer, FIRST, expr, span=expr.span),), facts)
-        return Load(alloc.buffer, FIRST, span=expr.span)
+        lanes = expr.dtype.lanes
+        cell = Buffer("value", expr.dtype.scalar, (integer(lanes),))
+        whole = FIRST if lanes == 1 else (Ramp(integer(0), integer(1), lanes),)
+        self._host.declare(alloc := Alloc(cell, span=expr.span))
+        before += alloc, self._kernel((Store(cell, whole, expr, span=expr.span),), facts)
+        return Load(cell, whole, span=expr.span)
 
 
 class _Fetcher(Rewriter):
