@@ -167,3 +167,18 @@ def test_a_masked_strided_load_where_vector_registers_are_scarce():
     text = kernel("S: 1 float32, P: 1, Y: nxn", body)
     given = {"S": np.float32([-7.5]), "P": integers(6), "Y": np.full((17, 17), 20000, np.int32)}
     assert_gives(interpret(text, given=given)[-1], text, **given)
+
+
+@pytest.mark.parametrize("value", ["A[v]", "A[0] // T.min(v - 8, 0)"])
+def test_a_partition_is_not_refused_for_a_part_that_only_wrong_sizes_reach(value):
+    body = f"""
+    for i in range(n):
+        with T.sblock("B"):
+            v = T.axis.spatial(n, i)
+            B[v] = {value}
+    """
+    text, schedule = kernel("A: 8, B: n", body), 'sch.loop_partition(sch.get_loops("B")[0], [8, None])'
+    lowered = str(tirc.lower(text, opt=0, schedule=schedule, unchecked=True))
+    np.testing.assert_array_equal(run_native(lowered, sizes={"n": 5})[1], interpret(text, sizes={"n": 5})[1])
+    with pytest.raises(tirc.TircError, match=r"out of bounds|division by zero"):
+        run_native(lowered, sizes={"n": 9})

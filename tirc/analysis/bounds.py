@@ -13,12 +13,14 @@ from tirc.analysis.pairs import Touch, symbolic_radices
 from tirc.arith import Facts, Formula, Linear, Test, to_expr
 from tirc.arith.linear import is_volatile
 from tirc.arith.sets import System, solve
-from tirc.ir import INT64, Buffer, Expr, Load, Match, Store
+from tirc.ir import INT64, Binary, Buffer, Expr, For, Load, Match, Store
 from tirc.ir.build import binary, integer, widen
 from tirc.ir.wmma import SIDE
 
 #: What the message of a run-time check says after the name of the buffer.
 OUT_OF_BOUNDS: Final = "is out of bounds:"
+#: Marks a function with a partitioned loop that fails for some sizes, since a part may run for no others.
+PARTITIONED: Final = "tirc.partitioned"
 
 
 class Limit(NamedTuple):
@@ -87,6 +89,23 @@ def check(facts: Facts, formula: Formula) -> bool | Iteration:
             return False
     point = failing.first_point()
     return False if point is None else instance.values(point)
+
+
+def needs_checks(accesses: Accesses, loop: For) -> bool:
+    """Whether an index or a divisor in `loop` is left to run time, and none is sure to fail."""
+    verdicts = [
+        check(access.facts, access.facts.formula(condition))
+        for access in accesses.inside(loop)
+        if access.definite
+        for limit in limits(accesses, access)
+        for condition in limit.conditions
+    ]
+    verdicts += [check_divisor(facts, it) for site, it, facts in accesses.divisions if loop in site.loops]
+    return all(isinstance(it, bool) for it in verdicts) and not all(verdicts)
+
+
+def check_divisor(facts: Facts, division: Binary) -> bool | Iteration:
+    return check(facts, Test(facts.value(division.b), "!="))
 
 
 def _leading_digit_holds(facts: Facts, form: Linear) -> bool:

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from tirc.analysis.access import Access, Accesses, Site, accesses_of
-from tirc.analysis.bounds import OUT_OF_BOUNDS, Limit, check, limits
+from tirc.analysis.bounds import OUT_OF_BOUNDS, PARTITIONED, Limit, check, check_divisor, limits
 from tirc.analysis.dependence import Iteration, describe_iteration, describe_sizes
 from tirc.analysis.scope import entry_facts
 from tirc.arith import Facts, Junction, Test, to_condition
@@ -58,9 +58,9 @@ class CheckBounds(Pass):
     def run(self, func: PrimFunc, context: Context) -> PrimFunc:
         accesses = accesses_of(func)
         # A piece of a split loop may run only for the sizes that fail, though the whole loop had good ones.
-        refuses = SPLIT not in dict(func.attrs) or not entry_facts(func).sizes
+        refuses = {SPLIT, PARTITIONED}.isdisjoint(dict(func.attrs)) or not entry_facts(func).sizes
         for site, division, facts in accesses.divisions if refuses else ():
-            witness = check(facts, Test(facts.value(division.b), "!="))
+            witness = check_divisor(facts, division)
             if not isinstance(witness, bool):
                 raise TircError(
                     f"division by zero{_when(site, facts, witness)}", division.span or site.stmt.span

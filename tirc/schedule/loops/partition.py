@@ -10,11 +10,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Final
 
+from tirc.analysis.access import accesses_of
+from tirc.analysis.bounds import PARTITIONED, needs_checks
 from tirc.analysis.scope import trip_count
 from tirc.analysis.signature import refreshed
 from tirc.arith import ZERO, Facts, Linear, to_expr
 from tirc.ir import Block, Expr, For, Stmt, Var
-from tirc.ir.rewrite import clone, map_statements
+from tirc.ir.rewrite import clone, map_statements, with_attr
 from tirc.schedule.iteration import check_factors, refuse, require_counted, require_plain_bounds
 from tirc.schedule.lookup import outermost_blocks
 from tirc.schedule.state import LoopRef, Schedule, step
@@ -42,7 +44,10 @@ def loop_partition(
     if (inner := next(outermost_blocks(old.body), None)) is not None:
         body = tuple(_holder(f"{inner.name}_{part.var.name}_partition", (part,), facts) for part in parts)
         body = (_holder(f"{inner.name}_{old.var.name}_common", body, facts),)
-    sch.func = cursor.replaced(body)
+    func = cursor.replaced(body)
+    if facts.sizes and needs_checks(accesses_of(sch.func), old):
+        func = replace(func, attrs=with_attr(func.attrs, PARTITIONED, True))
+    sch.func = func
     return [LoopRef(part.var) for part in parts]
 
 
