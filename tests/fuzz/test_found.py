@@ -182,3 +182,18 @@ def test_a_partition_is_not_refused_for_a_part_that_only_wrong_sizes_reach(value
     np.testing.assert_array_equal(run_native(lowered, sizes={"n": 5})[1], interpret(text, sizes={"n": 5})[1])
     with pytest.raises(tirc.TircError, match=r"out of bounds|division by zero"):
         run_native(lowered, sizes={"n": 9})
+
+
+@pytest.mark.parametrize("n", [0, 2, 4])
+@pytest.mark.parametrize(("size", "guard"), [("64 // n", "t >= 0"), ("64 // (n - 2)", "n > 2")])
+def test_a_size_across_a_barrier_fails_only_if_a_thread_declares_it(size, guard, n):
+    body = f"""
+    for t in T.thread_binding(n, thread="threadIdx.x"):
+        if {guard}:
+            L = T.alloc_local(({size},), "int32")
+            L[{size} - 1] = A[t]
+            T.tvm_storage_sync("shared")
+            B[t] = L[{size} - 1]
+    """
+    text, given = kernel("A: n, B: n", body), {"A": np.arange(n, dtype=np.int32)}
+    assert_gives(interpret(text, given=given)[-1], text, **given)
