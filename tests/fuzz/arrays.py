@@ -94,8 +94,12 @@ def difference(case, expected, actual):
 
 @np.errstate(all="ignore")
 def _floats_agree(case, want, got):
+    info = ml_dtypes.finfo(want.dtype)
     want, got = want.astype(np.float64), got.astype(np.float64)
     agree = want == got
+    if case.ulps:
+        step = np.maximum(np.ldexp(float(info.eps), np.frexp(want)[1] - 1), float(info.smallest_subnormal))
+        agree |= abs(want - got) <= case.ulps * step * (want != 0)
     if case.tolerance:
         agree |= abs(want - got) <= case.tolerance * abs(want).max(initial=1, where=np.isfinite(want))
     elif case.strict_float or case.values != "whole":  # the order of a sum decides the sign of a zero

@@ -17,6 +17,8 @@ class Case:
     strict_float: bool = False
     #: As a share of an array's largest element. At 0 the bits must agree.
     tolerance: float = 0
+    #: By how many steps of its type a float may be off. A function may be by 4, and the interpreter rounds.
+    ulps: int = 0
     #: Makes the extern kernels, afresh for each run, since they may keep state.
     libs: Callable[[], Mapping[str, Callable]] = dict
     #: The parameters of a graph function that are given when it is compiled.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tests import programs
 from tests.auto import pipelines, products
 from tests.fuzz.case import Case
+from tests.fuzz.functions import random_functions
 from tests.fuzz.idioms import random_idioms
 from tests.fuzz.kernels import random_formula, random_kernel
 from tests.fuzz.networks import random_network
@@ -68,7 +69,8 @@ def _graphs(seed):
 
 
 KINDS = {
-    "formulas": Kind(random_formula, 36),
+    "formulas": Kind(random_formula, 33),
+    "functions": Kind(random_functions, 3),
     "idioms": Kind(random_idioms, 12),
     "kernels": Kind(random_kernel, 27, 0.2),
     "loops": Kind(_integers(programs.random_program), 1.5, 0.4),
