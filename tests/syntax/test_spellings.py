@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import kernel
 from tests.syntax.samples import program
+from tirc.errors import TircError
 from tirc.ir.equal import equal
 from tirc.ir.stmt import Alloc, Block, Init, Let
 from tirc.syntax import parse
@@ -453,3 +454,27 @@ def test_the_buffer_type_that_older_releases_printed_is_ignored():
 def test_one_name_stands_for_several_loops(body):
     plain = "for i, j, k in T.grid(2, 3, 4):\n    A[i, j, k] = i - k"
     assert equal(parse(kernel("A: 2x3x4", body)), parse(kernel("A: 2x3x4", plain)))
+
+
+def _laid_out(layout):
+    buffer = f'T.Buffer((3, "m", "n + 1", T.int64(4)), "int8"{layout})'
+    return parse(f"@T.prim_func\ndef f[n](A: {buffer}):\n    A[0, 0, 0, 0] = 1")
+
+
+def test_a_layout_that_spells_out_row_major_order_is_the_default():
+    strides = '(T.int64(4) * (n + 1) * T.Cast("int64", m), (n + 1) * 4, T.int64(4), T.int64(1))'
+    assert equal(_laid_out(f", layout=T.TileLayout(T.S[(3, m, n + 1, 4):{strides}])"), _laid_out(""))
+
+
+@pytest.mark.parametrize(
+    "shard",
+    [
+        "(3, m, n + 1, 4):(1, 3, 3 * m, 3 * m * (n + 1))",
+        "(3, m, n + 1, 4):(4 * n * m, 4 * n, 4, 1)",
+        "(m, 3, n + 1, 4):(4 * (n + 1) * m, 4 * (n + 1), 4, 1)",
+        "(3, m, n + 1, 4)",
+    ],
+)
+def test_any_other_layout_is_refused(shard):
+    with pytest.raises(TircError, match="no tile layouts"):
+        _laid_out(f", layout=T.TileLayout(T.S[{shard}])")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Final
 
 from tirc.ir import build
 from tirc.ir.dtype import FLOAT32, HANDLE, INT32, DType
-from tirc.ir.expr import Buffer, BufferUse, Const, Data, Expr, Str, Var
+from tirc.ir.expr import Buffer, BufferUse, Cast, Const, Data, Expr, Str, Var
 from tirc.ir.stmt import Alloc, Match, Store, View
 from tirc.ir.walk import subexprs, variables
 from tirc.syntax import typed
@@ -39,7 +40,7 @@ def read_buffer(
     dtype = element_type(cx, call["dtype"]) if given("dtype") else like.dtype if like else FLOAT32
     if strides and len(strides) != len(shape):
         raise cx.error(f"{name.text} needs {len(shape)} strides, one for each dimension", call["strides"])
-    if (layout := given("layout")) and (layout.kind != "string" or cx.string(layout) != "default"):
+    if (layout := given("layout")) and not _is_row_major(cx, layout, shape):
         raise cx.error("tirc has no tile layouts", layout, "give the buffer strides= instead")
     offset = _size(cx, call["elem_offset"]) if given("elem_offset") else None
     if given("byte_offset"):
@@ -58,6 +59,30 @@ def read_buffer(
         max(cx.constant(call["offset_factor"], "an offset factor"), 0) if given("offset_factor") else 0,
         cx.span(name),
     )
+
+
+def _is_row_major(cx: StmtReader, layout: Node, shape: Sequence[Expr]) -> bool:
+    """Whether `layout` is the default, which TVM writes out if the sizes of a shape differ in type."""
+    if layout.kind == "string":
+        return cx.string(layout) == "default"
+    match layout:
+        case Node("call", [_, Node("subscript", [shard, Node("slice", [extents, Node(":"), steps])])]) if (
+            cx.called(layout) == "T.TileLayout" and cx.path(shard) == "T.S"
+        ):
+            written = [_factors(it) for node in (extents, steps) for it in _sizes(cx, node)]
+            return written == [
+                *map(_factors, shape),
+                *(_factors(*shape[at + 1 :]) for at in range(len(shape))),
+            ]
+    return False
+
+
+def _factors(*sizes: Expr) -> tuple[int, Counter[Expr]]:
+    """The constant and the other factors of the product of `sizes`."""
+    factors = [it for size in sizes for it in build.chain(size, "*")]
+    constant = prod(int(it.value) for it in factors if isinstance(it, Const))
+    others = (it.value if isinstance(it, Cast) else it for it in factors if not isinstance(it, Const))
+    return constant, Counter(others)
 
 
 def element_type(cx: StmtReader, node: Node) -> DType:
