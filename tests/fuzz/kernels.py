@@ -8,6 +8,8 @@ from tests.fuzz.case import Case
 from tests.fuzz.expressions import FLOATS, TYPES, Array, Counter, Expressions, Scope, element
 
 _EXTENTS = (1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 35)
+#: Vectors of several registers, some of which fill only a part of the next power of two.
+_LONG = (12, 20, 24, 32, 48, 64, 65, 100, 128, 150)
 _KINDS = ("range",) * 5 + ("T.parallel", "T.vectorized") * 2 + ("T.unroll",)
 
 
@@ -339,5 +341,6 @@ def random_kernel(seed):
 
 def random_formula(seed):
     writer = _Kernel(random.Random(seed), symbols="n")
-    arrays = [Array(name, (writer.extents[0],), writer.rng.choice(writer.types)) for name in "AB"]
+    extent = writer.rng.choice(_LONG) if writer.chance(0.2) else writer.extents[0]
+    arrays = [Array(name, (extent,), writer.rng.choice(writer.types)) for name in "AB"]
     return writer.case(arrays, writer.formula)
