@@ -8,6 +8,7 @@ import pytest
 from tests.schedule.reductions import accepts, random_reduction
 from tests.schedule.support import refusal, scheduled
 from tests.support import interpret
+from tirc.ir.build import int_value
 from tirc.schedule.script.replay import replay
 from tirc.schedule.state import Schedule
 from tirc.syntax import parse
@@ -241,3 +242,42 @@ def main(X: T.Buffer((4, 6), "int32"), Y: T.Buffer((4,), "int32"), Z: T.Buffer((
             T.tvm_storage_sync("shared")
 """
     assert "cannot move" in refusal(program, LOOPS + 'sch.decompose_reduction("fold", k)')
+
+
+def windows(rows, columns):
+    return f"""
+@T.prim_func
+def main(X: T.Buffer((4, {rows}, {columns}), "int32"), Y: T.Buffer((4,), "int32")):
+    for i, r, c in T.grid(4, {rows}, {columns}):
+        with T.sblock("fold"):
+            vi, vr, vc = T.axis.remap("SRR", [i, r, c])
+            with T.init():
+                Y[vi] = 5
+            Y[vi] = Y[vi] + X[vi, vr, vc]
+"""
+
+
+@pytest.mark.parametrize(
+    ("shape", "steps", "axes"),
+    [
+        ((1, 6), "k, _ = sch.split(sch.fuse(r, c), [2, 3])", "S2 S4 R1 R3"),
+        ((6, 1), "_, k = sch.split(sch.fuse(r, c), [2, 3])", "S3 S4 R2 R1"),
+        ((1, 6), "k = sch.fuse(r, c)", "S6 S4 R1"),
+        ((5, 6), "sch.split(r, [None, 2])\nk, _ = sch.split(c, [2, 3])", "S2 S4 R5 R3"),
+        (
+            (5, 6),
+            'sch.transform_block_layout("fold", lambda i, r, c: (r, i, c))\nk = sch.get_loops("fold")[2]',
+            "S6 R5 S4",
+        ),
+    ],
+)
+def test_rfactor_keeps_the_other_axes_in_their_places(shape, steps, axes):
+    """A trace counts on them: compute_at makes a loop for each."""
+    factored = f'i, r, c = sch.get_loops("fold")\n{steps}\npartial = sch.rfactor(k, 0)\n'
+    found = Schedule(scheduled(windows(*shape), factored)).block("fold_rf").stmt.axes
+    assert " ".join(f"{axis.kind[0].upper()}{int_value(axis.stop)}" for axis in found) == axes
+    placed = """
+sch.compute_at(partial, sch.get_loops("fold")[0], preserve_unit_loops=True)
+sch.decompose_reduction(partial, sch.get_loops(partial)[1])
+"""
+    scheduled(windows(*shape), factored + placed)

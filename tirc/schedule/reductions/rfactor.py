@@ -291,11 +291,22 @@ class _Factoring:
         """The block that computes the partial results, to stand where the old one did."""
         block, combiner = self.block, self.combiner
         group, *kept = template.axes
+        is_ordered = isinstance(combiner, Selection) and combiner.is_ordered
+        for axis in filter(self._survives, block.axes):
+            if not (is_ordered and self._moves(self.bindings[axis.var])):  # a position counts by loops
+                kept.append(axis)
         loops = {loop.var: loop for loop in self.reducing}
-        order = [var for var in {**self.declared, **self.others} if var in self.others]
+        covered = variables(*(self.bindings[it.var] for it in kept))
         axes = {self.factor.var: group} | {
-            var: self._axis(loops[var])._replace(kind="reduce") for var in order
+            var: self._axis(loops[var])._replace(kind="reduce") for var in self.others if var not in covered
         }
+        # As in TVM, an axis gives way to those of its loops. compute_at makes its loops in this order.
+        listed = [group]
+        for axis in block.axes:
+            parts = [axes[var] for var in variables(self.bindings[axis.var]) if var in axes]
+            listed += [axis] if axis in kept else parts
+        listed = list({axis.var: axis for axis in (*listed, *axes.values())}.values())
+        reduces = any(axis.kind == "reduce" for axis in listed)
         body = tuple(stmt for stmt in block.body if not isinstance(stmt, Init))
         if isinstance(combiner, Selection) and combiner.is_ordered:
             outermost, *inner = loops
@@ -304,18 +315,30 @@ class _Factoring:
                 position = binary("+", binary("*", position, axes[var].stop), axes[var].var)
             takes = combiner.takes(targets[combiner.best])
             body = (assign(targets[-1], Select(takes, position, targets[-1], "Select")), *body)
-        if starts and not self.others and isinstance(combiner, Updates) and combiner.terms is not None:
+        if starts and not reduces and isinstance(combiner, Updates) and combiner.terms is not None:
             body = tuple(map(assign, targets, combiner.terms))
         elif starts:
-            body = (Init(starts, block.span), *body) if self.others else (*starts, *body)
+            body = (Init(starts, block.span), *body) if reduces else (*starts, *body)
         places = {old.buffer: (new.buffer, new.indices) for old, new in zip(targets, partials, strict=True)}
         body = Relocator(lambda buffer, indices: places.get(buffer, (buffer, indices))).body(body)
         values = {var: plus(loops[var].start, times(axis.var, loops[var].step)) for var, axis in axes.items()}
         body = Rewriter(self._dissolved(kept, values)).body(body)
-        new = replace(
-            template, name=f"{block.name}_rf", axes=(group, *kept, *(axes[it] for it in order)), body=body
-        )
+        new = replace(template, name=f"{block.name}_rf", axes=tuple(listed), body=body)
         return refreshed(copy_of(replace(new, where=block.where)), self.descent.block.facts)
+
+    def _survives(self, axis: Axis) -> bool:
+        """Whether `axis` reduces over loops of its own, and is at its start just when they are at theirs."""
+        binding, facts = self.bindings[axis.var], self.facts
+        own = variables(binding).keys()
+        elsewhere = variables(*(value for var, value in self.bindings.items() if var is not axis.var))
+        if axis.kind != "reduce" or not own <= self.others.keys() - elsewhere.keys():
+            return False
+        if not self.bindings.keys().isdisjoint(variables(axis.start, axis.stop)):
+            return False
+        at_start = facts.assume(binary("==", binding, axis.start))
+        return facts.index(substitute(binding, self.others)) == facts.index(axis.start) and all(
+            proves(at_start, at_start.formula(binary("==", var, self.others[var]))) for var in own
+        )
 
     def _own_init(self, kept: Sequence[Axis], plain: bool) -> Body:
         """The block's init for the merge, under whatever else decided whether it ran."""
