@@ -410,3 +410,29 @@ def test_random_staging_keeps_the_meaning():
                 assert_equal_arrays(expected, interpret(module, sizes=sizes), message=f"{step}\n{module}")
         assert_equal_arrays(expected, interpret(tirc.lower(module), sizes=sizes), message=str(module))
     assert accepted > tried * 0.6 > 50
+
+
+POINTWISE = """
+@T.prim_func
+def main(A: T.Buffer((1, 6), "int32"), B: T.Buffer((1, 6), "int32")):
+    for n, x, r in T.grid(1, 6, 1):
+        with T.sblock("B"):
+            vn, vx, vr = T.axis.remap("SSR", [n, x, r])
+            with T.init():
+                B[vn, vx + vr] = 0
+            B[vn, vx + vr] = B[vn, vx + vr] + A[vn, vx + vr]
+"""
+
+
+@pytest.mark.parametrize(("mode", "cache"), [("read", "A_reindex[vn, vx]"), ("write", "B_reindex[vn, vx]")])
+def test_reindex_leaves_out_a_unit_axis_beside_a_longer_one(mode, cache):
+    assert cache in str(scheduled(POINTWISE, f'sch.reindex("B", ("{mode}", 0))'))
+
+
+def test_a_copy_of_a_copy_has_both_scopes_in_its_name():
+    steps = """
+sch.cache_read("B", 0, "shared.dyn")
+sch.cache_read("B", 0, "local")
+sch.get_sblock("A_shared.dyn_local")
+"""
+    assert "A_shared_dyn_local[" in str(scheduled(POINTWISE, steps))

@@ -55,7 +55,17 @@ def scoped_name(buffer: Buffer, scope: str) -> str:
     """Such as A_shared_dyn, for A in "shared.dyn"."""
     if not scope:
         raise TircError("a storage scope needs a name", hint='use one such as "local" or "shared"')
-    return f"{buffer.name}_{''.join(c if c.isascii() and c.isalnum() else '_' for c in scope)}"
+    return f"{buffer.name}_{_as_name(scope)}"
+
+
+def copy_name(source: Buffer, scope: str) -> str:
+    """That of a block that copies `source` to `scope`. It keeps the dots: A_shared.dyn_wmma.matrix_a."""
+    stem = source.name.removesuffix(f"_{_as_name(source.scope)}")
+    return f"{stem}_{scope}" if stem == source.name else f"{stem}_{source.scope}_{scope}"
+
+
+def _as_name(scope: str) -> str:
+    return "".join(c if c.isascii() and c.isalnum() else "_" for c in scope)
 
 
 class Rescoper(Rewriter):

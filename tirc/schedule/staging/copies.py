@@ -33,7 +33,7 @@ from tirc.ir import (
 from tirc.ir.build import TRUE, all_of, binary, cast, integer
 from tirc.ir.rewrite import keep, update
 from tirc.ir.walk import expressions, is_pointer, statements
-from tirc.schedule.buffers import Indices, Rescoper, scoped_name
+from tirc.schedule.buffers import Indices, Rescoper, copy_name, scoped_name
 from tirc.schedule.iteration import nest, within
 from tirc.schedule.staging.coverage import touched
 
@@ -56,7 +56,7 @@ class Channel:
         has_window = any(isinstance(it, Match) and it.source.buffer is source for it in statements(users))
         exposed = has_window or any(is_pointer(it) and it.buffer is source for it in expressions(users))
         cache = replace(source, name=scoped_name(source, scope), scope=scope, offset=None, offset_factor=0)
-        return Channel(source, cache if exposed else replace(cache, strides=()), f"{source.name}_{scope}")
+        return Channel(source, cache if exposed else replace(cache, strides=()), copy_name(source, scope))
 
     def in_source(self, point: Indices) -> Indices:
         return point

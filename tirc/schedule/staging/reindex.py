@@ -36,10 +36,10 @@ from tirc.ir import (
     Store,
     Var,
 )
-from tirc.ir.build import cast
+from tirc.ir.build import cast, int_value, integer
 from tirc.ir.rewrite import Rewriter, substitute
 from tirc.ir.walk import declared, expressions, has_effects, statements, subexprs, variables
-from tirc.schedule.buffers import Indices, Mode, buffer_of, find_buffer, scoped_name
+from tirc.schedule.buffers import Indices, Mode, buffer_of, copy_name, find_buffer, scoped_name
 from tirc.schedule.index_map import IndexMap
 from tirc.schedule.inverse import Layout
 from tirc.schedule.staging.cache import carry_out
@@ -55,10 +55,11 @@ def reindex(sch: Schedule, block: BlockRef | str, buffer: tuple[Mode, int] | str
     user = sch.block(block)
     mode, source = find_buffer(user, buffer)
     indices = _only_indices(sch, user, source, mode)
-    axes = _axes_in(user, indices)
+    axes = _telling(_axes_in(user, indices), indices)
     cache = Buffer(f"{source.name}_reindex", source.dtype, tuple(it.stop for it in axes), source.scope)
     name = cache.name if mode == "write" else f"{cache.name}_reindex"
     channel = _Reindexed(source, replace(cache, span=source.span), name, axes, indices, _vars(axes))
+    channel.idle = [axis.var for axis in user.stmt.axes if axis not in axes]
     return _stage(sch, user, channel, mode)
 
 
@@ -97,7 +98,7 @@ def _stage_mapped(
     layout.require_injective(f"points ({', '.join(axis.var.name for axis in axes)})")
     shape = tuple(to_expr(n, layout.outside, it.dtype) for n, it in zip(layout.shape, images, strict=True))
     cache = Buffer(scoped_name(source, scope), source.dtype, shape, scope, span=source.span)
-    return _stage(sch, user, _Mapped(source, cache, f"{source.name}_{scope}", axes, indices, images), mode)
+    return _stage(sch, user, _Mapped(source, cache, copy_name(source, scope), axes, indices, images), mode)
 
 
 def _stage(sch: Schedule, user: Cursor[Block], channel: _Reindexed, mode: Mode) -> BlockRef:
@@ -111,7 +112,8 @@ def _stage(sch: Schedule, user: Cursor[Block], channel: _Reindexed, mode: Mode) 
             f"block {user.stmt.name} may write an element of {channel.source.name} twice",
             hint="use cache_write",
         )
-    _layout(user, channel.axes, channel.indices).require_injective(f"points of block {user.stmt.name}")
+    elements = channel.in_source(_vars(channel.axes))
+    _layout(user, channel.axes, elements).require_injective(f"points of block {user.stmt.name}")
     names = f"{channel.name}_in", channel.name
     return carry_out(sch, [(staging, partial(staging.plan_write, it, names)) for it in levels]).copies[-1]
 
@@ -187,6 +189,13 @@ def _axes_in(user: Cursor[Block], exprs: Indices) -> list[Axis]:
     return axes
 
 
+def _telling(axes: Sequence[Axis], indices: Indices) -> list[Axis]:
+    """`axes` without those of one value that only stand beside longer ones, which TVM leaves out too."""
+    longer = {axis.var for axis in axes if int_value(axis.stop) != 1}
+    alone = variables(*(index for index in indices if longer.isdisjoint(variables(index))))
+    return [axis for axis in axes if axis.var in longer or axis.var in alone]
+
+
 class _Reindexed(Channel):
     """A point is a value of each of `axes`. There the source has `indices`, and the cache `images`."""
 
@@ -202,9 +211,12 @@ class _Reindexed(Channel):
         shape = tuple(cast(axis.stop, axis.var.dtype) for axis in axes)
         super().__init__(source, cache, name, replace(cache, shape=shape))
         self.axes, self.indices, self.images = axes, indices, images
+        #: The block's other axes. Any of them that `indices` mention is always 0.
+        self.idle: Sequence[Var] = ()
 
     def _at(self, point: Indices, exprs: Indices) -> Indices:
         values = {axis.var: cast(value, axis.var.dtype) for axis, value in zip(self.axes, point, strict=True)}
+        values |= {var: integer(0, var.dtype) for var in self.idle}
         return tuple(substitute(expr, values) for expr in exprs)
 
     def in_source(self, point: Indices) -> Indices:
