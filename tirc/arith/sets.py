@@ -182,15 +182,18 @@ def solve(question: Callable[[], _T], steps: int = _MAX_OPERATIONS) -> _T | None
 
 
 def first_point(points: islpy.Set, names: Iterable[str]) -> Point | None:
+    """The least point, a coordinate at a time: with a few divisions, isl's `lexmin` can take seconds."""
     import islpy
 
     if points.is_empty():
         return None
-    point = points.lexmin().sample_point()
-    return {
-        name: int(point.get_coordinate_val(islpy.dim_type.set, position).to_str())
-        for position, name in enumerate(names)
-    }
+    point = {}
+    for position, name in enumerate(names):
+        if not (least := points.dim_min_val(position)).is_int():
+            raise islpy.Error("no point is the least")
+        points = points.fix_val(islpy.dim_type.set, position, least)
+        point[name] = int(least.to_str())
+    return point
 
 
 def proves(facts: Facts, formula: Formula) -> bool:
