@@ -15,13 +15,13 @@ LOW = [f"{{ymm{number}}}" for number in range(16)]
 VECTOR = "<8 x i32>"
 
 
-def crowded(name):
+def crowded(name, label):
     """Gives the low bits of 8 integers, while other values hold the 16 registers that VEX can name."""
     held = "{" + ", ".join([VECTOR] * 16) + "}"
     parts = "\n".join(f"  %h{at} = extractvalue {held} %held, {at}" for at in range(16))
     return f"""
 define i8 @{name}(ptr %p) #0 {{
-entry:
+{label}
   %slot = alloca i8
   %held = call {held} asm sideeffect "", "{",".join("=" + it for it in LOW)}"()
   %values = load volatile {VECTOR}, ptr %p
@@ -38,7 +38,8 @@ entry:
 
 @pytest.mark.parametrize("opt", [0, 2])
 def test_a_mask_is_taken_from_the_register_that_holds_its_vector(opt):
-    assembly = machine.assembly(str(machine.new_module(AVX512)) + crowded("f") + crowded("g"), AVX512, opt)
+    text = str(machine.new_module(AVX512)) + crowded("f", "start:") + crowded("g", "")
+    assembly = machine.assembly(text, AVX512, opt)
     sources = re.findall(r"\t(\w+)\t%ymm(\d+), %(?:k\d|e\w+)$", assembly, re.M)
     assert [name for name, _ in sources] == ["vpmovd2m"] * 2
     assert all(int(number) >= 16 for _, number in sources)
