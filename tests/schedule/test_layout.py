@@ -253,3 +253,16 @@ def main(A: T.Buffer((8,), "int32"), B: T.Buffer((8,), "int32")):
             B[v] = T.masked_load("int32", A, v, v != 2)
 """
     assert "not a plain store" in refusal(program, 'sch.pad_einsum("B", [3])')
+
+
+def test_a_transposed_block_keeps_its_axis_of_one_value():
+    program = """
+@T.prim_func
+def main(A: T.Buffer((1, 6), "int32"), B: T.Buffer((1, 6), "int32")):
+    for i, j in T.grid(1, 6):
+        with T.sblock("B"):
+            vi, vj = T.axis.remap("SS", [i, j])
+            B[vi, vj] = A[vi, vj] + 1
+"""
+    steps = 'sch.transform_block_layout("B", lambda i, j: (j, i))\nsch.pad_einsum("B", [4, 4])'
+    assert "B_pad[v1, v0] = A_pad[v1, v0] + 1" in str(scheduled(program, steps))

@@ -81,6 +81,10 @@ def relaid(
     inverse, inside = layout.invert(grid.point)
     points = dict(zip(counters, inverse, strict=True))
     values = {var: substitute(value, points) for var, value in old.items()}
+    # An axis that only changes places stays in the indices, even with one value: later steps look for it.
+    values |= {
+        it: new for it, new in zip(images, grid.point, strict=True) if isinstance(it, Var) and it in old
+    }
     values, conditions = _with_loops(descent, grid, values, inside)
     [new] = Rewriter(values).stmt(replace(block, axes=(), where=None))
     assert isinstance(new, Block)
