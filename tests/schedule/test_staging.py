@@ -436,3 +436,11 @@ sch.cache_read("B", 0, "local")
 sch.get_sblock("A_shared.dyn_local")
 """
     assert "A_shared_dyn_local[" in str(scheduled(POINTWISE, steps))
+
+
+def test_a_copy_of_partial_results_is_found_under_the_name_that_tvm_gives_it():
+    steps = """
+sch.cache_write(sch.rfactor(sch.get_loops("B")[2], 0), 0, "local")
+sch.unroll(sch.get_loops("B.rf_local")[-1])
+"""
+    assert "T.unroll(6)" in str(scheduled(POINTWISE.replace("vx + vr", "vx"), steps))

@@ -180,6 +180,8 @@ class Schedule:
             return BlockRef.of(*alike)
         blocks = [it for it in loops_and_blocks(self.func.body) if isinstance(it, Block)]
         found = [block for block in blocks if block.name == name]
+        # TVM's buffers have names such as B.rf, which it prints as B_rf but hands on to blocks as they are.
+        found = found or [it for it in blocks if it.name.replace(".", "_") == name.replace(".", "_")]
         if name == "root" and (not found or self.func.body[-1] is found[0]):
             return replace(ROOT, func=self.func.name)
         if len(found) == 1:
