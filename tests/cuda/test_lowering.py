@@ -182,3 +182,11 @@ def test_a_vector_that_the_host_names_reaches_the_next_kernel():
         B[t, 0:4] = v + A[0]
     """
     checked(gpu_kernel("A: 4, B: 2x4", body))
+
+
+def test_hundreds_of_unrolled_accesses_around_a_barrier_are_proved_apart():
+    fills = [f"S[{4 * at} + t] = A[{4 * at} + t]" for at in range(300)]
+    uses = [f"B[t * 300 + {at}] = S[{4 * at} + 3 - t]" for at in range(300)]
+    lines = ['S = T.alloc_shared((1200,), "int32")', "for t in along_x(4):"]
+    lines += [f"    {line}" for line in (*fills, "barrier()", *uses)]
+    checked(gpu_kernel("A: 1200, B: 1200", "\n".join(lines)))

@@ -44,7 +44,7 @@ def judge(accesses: Accesses, loop: For, *, placed: bool = True) -> Objection | 
             continue
         if is_thread(loop) and _is_cooperative(loop, group):
             continue
-        found = carried_by(accesses, loop, group, lambda a, b: _threads_cooperate(accesses, loop, a, b))
+        found = _race(accesses, loop, group)
         if found is not None and is_temporary and loop.var not in accesses.synchronized:
             flow = carried_value(accesses, loop, group, len(accesses.loop_sites[loop.var].loops))
             if flow is None and loop.thread is None:
@@ -112,14 +112,26 @@ def spread_tile(accesses: Accesses, loop: For) -> Objection | None:
     return None
 
 
+def _race(accesses: Accesses, loop: For, group: Sequence[Access]) -> Dependence | None:
+    """A dependence between iterations, with a witness if any has one. A barrier keeps threads apart."""
+    stretches: dict[int, list[Access]] = {}
+    for access in group:
+        stretches.setdefault(access.site.barriers if is_thread(loop) else 0, []).append(access)
+    unproved = None
+    for stretch in stretches.values():
+        found = carried_by(accesses, loop, stretch, lambda a, b: _threads_cooperate(accesses, loop, a, b))
+        if found is not None and found.witness is not None:
+            return found
+        unproved = unproved or found
+    return unproved
+
+
 def _threads_cooperate(accesses: Accesses, loop: For, a: Access, b: Access) -> bool:
-    """Whether a barrier stands between the accesses, or they are one reduction or one wmma store."""
+    """Whether the accesses may lie in different rounds, or are one reduction or one wmma store."""
     if not is_thread(loop):
         return False
-    if a.site.barriers != b.site.barriers:
-        return True
     if any(inner.var in accesses.synchronized for inner in common_loops(a, b) if inner.thread is None):
-        return True  # the pair may lie in different rounds, and the loop runs in order in any case
+        return True  # the loop runs in order in any case
     if a is b and loop.thread == "threadIdx.x" and wmma_call(a.site.stmt):
         return loop.var not in a.byte_offset().vars  # the lanes of a warp store one tile together
     return _reduces_over(loop, a) and _reduces_over(loop, b)
