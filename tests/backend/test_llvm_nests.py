@@ -7,13 +7,17 @@ import pytest
 
 import tirc
 from tests.backend.native import compile_native
+from tests.support import kernel
 from tirc.backend.interpreter import Interpreter
 from tirc.backend.llvm import Target, machine
+from tirc.backend.llvm.prepare import prepare
 from tirc.backend.llvm.program import generate
 from tirc.backend.llvm.storages import Storages
 from tirc.backend.llvm.unit import Options
 from tirc.backend.numbers import numpy_dtype
-from tirc.ir import View
+from tirc.ir import Store, View
+from tirc.ir.dtype import SCALARS
+from tirc.ir.walk import statements
 
 HOST = Target.host()
 TARGETS = [
@@ -227,3 +231,45 @@ def main(A: T.Buffer(({rows + 2}, 20), "float32"), B: T.Buffer(({rows}, 19), "fl
             B[i, j] = {terms} - B[i, j] * T.float32(i)
 """
     check(text, strict_float=True)
+
+
+def vector_stores(text, strict_float=False):
+    """For each store that the back end makes of `text`, whether it is of a vector."""
+    func, options = tirc.lower(text).entry(), Options(HOST, strict_float=strict_float)
+    body = prepare(func, tuple(range(len(func.buffers))), options).body
+    return [it.value.dtype.lanes > 1 for it in statements(body) if isinstance(it, Store)]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_a_maximum_needs_no_licence_for_vectors(dtype):
+    text = kernel(f"A: 203 {dtype}, B: 1 {dtype}", "for k in range(203):\n    B[0] = T.max(B[0], A[k])")
+    assert any(vector_stores(text, strict_float=True))
+    call = tirc.compile(text, strict_float=True)
+    for special in 0.0, 3.0, np.nan:
+        a, b = np.full(203, -0.0, numpy_dtype(SCALARS[dtype])), np.full(1, -1, numpy_dtype(SCALARS[dtype]))
+        a[77] = special
+        call(a, b)
+        assert str(float(b[0])) == str(special)
+
+
+@pytest.mark.parametrize("store", ["B[i, j] = A[j, 36 - i]", "B[i, 20 - j] = A[j, i]"])
+def test_a_quarter_turn_is_a_transpose(store):
+    text = kernel("A: 21x37, B: 37x21", f"for i, j in T.grid(37, 21):\n    {store}")
+    assert all(vector_stores(text))
+    check(text)
+
+
+def test_a_last_tile_of_one_row_keeps_its_vectors():
+    text = kernel(
+        "A: 17x9, B: 9x16, C: 17x16",
+        """
+        for t in T.parallel(5):
+            for j, i in T.grid(16, 4):
+                if t * 4 + i < 17:
+                    C[t * 4 + i, j] = 0
+                    for k in range(9):
+                        C[t * 4 + i, j] += A[t * 4 + i, k] * B[k, j]
+        """,
+    )
+    assert all(vector_stores(text))
+    check(text)

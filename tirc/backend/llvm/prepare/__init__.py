@@ -149,8 +149,8 @@ class _Finder:
             axis = axis._replace(extent=most if bounded else _TYPICAL_EXTENT, limit=count, bounded=bounded)
             if not _may_mask(nest, facts, loop):
                 return None
-        if (grown := nest.inside(axis, start)) is None:
-            return None
+        if (grown := nest.inside(axis, start)) is None or len(grown.axes) == len(nest.axes):
+            return grown
         axis = grown.axes[0]
         if is_window(grown) and not axis.parallel:
             return grown

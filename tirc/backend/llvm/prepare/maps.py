@@ -51,7 +51,7 @@ def _by_length(nest: Nest, width: int, anchored: Anchored) -> Body:
     is_one_vector = anchored.least - 1 <= width
     columns = _all_masked(vector._replace(limit=Linear(width)) if is_one_vector else vector)
     # Side by side, lanes past the end are computed, though they neither load nor store.
-    narrow = _Sweep(nest, width, columns, columns, is_small and not nest.facts.may_divide_by_zero(nest.value))
+    narrow = _Sweep(nest, width, columns, columns, is_small and not nest.idle_lanes_may_fail)
     return (If(to_condition(Test(vector.trips - anchored.least), Facts()), wide.body(), narrow.body()),)
 
 

@@ -135,10 +135,15 @@ class Nest:
                 return None if self.own in variables(operand) else (op, operand)
         return None
 
+    @cached_property
+    def idle_lanes_may_fail(self) -> bool:
+        """Whether `value` may divide by zero past the end of an axis, where the facts do not hold."""
+        return Facts().may_divide_by_zero(self.value)
+
     def may_reorder(self, strict_float: bool) -> bool:
         dtype = self.value.dtype
         licensed = not strict_float and needs_licence(dtype) and all(axis.licensed for axis in self.reducing)
-        return self.update is not None and (dtype.is_int or licensed)
+        return self.update is not None and (dtype.is_int or self.update[0] in ("min", "max") or licensed)
 
     def elements(self, place: Place) -> int:
         """At most how many elements the nest touches at `place`."""
@@ -176,17 +181,17 @@ class Nest:
         )
 
     def inside(self, axis: Axis, start: Linear = ZERO) -> Nest | None:
-        """The nest with one more loop around it, if that is a nest too."""
+        """The nest with one more loop around it, if that is a nest too. A guard may leave no axis of it."""
         own = {axis.var, *(it.var for it in self.axes)}
         for place in self.places:
             if (slope := place.offset.slope(axis.var)) is None or not own.isdisjoint(slope.vars):
                 return None
-        if (self.initial or self.last) and not self.place.stride(axis):
-            return None
         if any(axis.var in it.trips.vars for it in self.axes):
             return None
         ends = {guard for guard in self.guards if axis.var in guard.vars}
         firsts: set[Linear] = set()  # the facts assume these, so a limit need not show them
+        if ends:
+            firsts.add(axis.trips - 1)
         for guard in sorted(ends, key=repr):
             if guard.slope(axis.var) != -ONE:
                 return None
@@ -195,9 +200,13 @@ class Nest:
             firsts.add(guard + Linear.of(axis.var) - start)
         if axis.limit is not None and (count := axis.limit.value) is not None:
             axis = axis._replace(extent=count, limit=None, bounded=True)
+        guards = (self.guards - ends) | {first for first in firsts if first.terms}
+        if ends and axis.trips == ONE and not self.place.stride(axis):  # as in a last tile of one row
+            return replace(self.moved({axis.var: start}), guards=guards)
+        if (self.initial or self.last) and not self.place.stride(axis):
+            return None
         nest = self if start == ZERO else self.moved({axis.var: Linear.of(axis.var) + start})
         axis = axis._replace(licensed=axis.licensed and not self.place.stride(axis))
-        guards = (self.guards - ends) | {first for first in firsts if first.terms}
         nest = replace(nest, axes=(axis, *self.axes), guards=guards)
         return nest if axis.extent > 0 and nest._places_differ() else None
 

@@ -134,7 +134,7 @@ class _Registers:
             a, b = (broadcast(nest.evaluate(x, point, lanes, {}), lanes.width) for x in self._dot[:2])
             return Store(held.buffer, held.indices, Call(Callee.INTRINSIC, DOT, (held, a, b), held.dtype))
         value = nest.evaluate(nest.value, point, lanes, {nest.own: held})
-        if self._across and (mask := nest.mask(point, lanes)) is not None:
+        if (self._across or nest.idle_lanes_may_fail) and (mask := nest.mask(point, lanes)) is not None:
             value = Select(mask, broadcast(value, lanes.width), held)
         return Store(held.buffer, held.indices, broadcast(value, lanes.width))
 

@@ -30,8 +30,8 @@ class Staged(NamedTuple):
 
 
 def _along(nest: Nest, place: Place) -> Axis | None:
-    """The axis along which the elements at `place` are adjacent."""
-    return next((axis for axis in nest.axes if place.stride(axis) == 1), None)
+    """The axis along which the elements at `place` are adjacent, in either direction."""
+    return next((axis for axis in nest.axes if abs(place.stride(axis)) == 1), None)
 
 
 def transposed_reads(nest: Nest) -> dict[Var, Axis]:
