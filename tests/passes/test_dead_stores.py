@@ -161,3 +161,11 @@ def test_a_kept_address_keeps_later_stores():
     body = 'T.call_extern("void", "keep", T.address_of(S[0]))\n' + FILL + 'T.call_extern("void", "wait")'
     module = parse(kernel("X: 16", 'S = T.alloc_buffer((16,), "int32")\n' + body))
     assert DropDeadStores()(module) is module
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_tile_steps_over_the_elements_that_a_stride_skips(first):
+    fill = "for t, i in T.grid(2, 8):\n    S[t * 8 + i] = X[t * 8 + i]\n"
+    module = dropped(f"{fill}for i in range(8):\n    Y[i] = S[i * 2 + {first}]\n")
+    assert trips(module) == [2, 4, 8]
+    assert not found(module, If)

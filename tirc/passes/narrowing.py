@@ -14,7 +14,7 @@ from typing import Final, NamedTuple
 
 from tirc.analysis.access import Access, Site
 from tirc.analysis.coordinates import Axis, Temporary, temporaries
-from tirc.analysis.footprint import Comb, is_plain
+from tirc.analysis.footprint import Comb, Digit, is_plain
 from tirc.analysis.regions import Index, is_affine, packed, spanning, typical
 from tirc.analysis.usefulness import Usefulness
 from tirc.arith import ZERO, Facts, Formula, Linear, Test, to_condition, to_expr
@@ -245,7 +245,7 @@ def _iterations(want: _Want, inner: Facts, loop: For, facts: Facts, whole: Comb)
     if slope < 0:
         comb, slope, rest = comb._replace(base=-comb.last), -slope, -rest
     if slope == 1 and rest.vars <= facts.scope and comb.has_gaps:
-        return comb._replace(base=comb.base - rest)
+        return _within(comb._replace(base=comb.base - rest), whole, facts)
     running = (inner.domains.keys() | rest.vars) - facts.scope
     low = facts.divide(comb.base - inner.greatest(rest, running) + slope - 1, slope)
     high = facts.divide(comb.last - inner.least(rest, running), slope)
@@ -259,6 +259,17 @@ def _iterations(want: _Want, inner: Facts, loop: For, facts: Facts, whole: Comb)
         high = high if (high - whole.last).vars <= facts.sizes else whole.last
     low, high = facts.extreme("max", low, whole.base), facts.extreme("min", high, whole.last)
     return spanning(low, high - low + 1)
+
+
+def _within(comb: Comb, whole: Comb, facts: Facts) -> Comb:
+    """`comb`, or its teeth in `whole` if those are fewer, as they are in one tile of a split loop."""
+    stride = comb.digits[0].stride
+    skipped = facts.modulo(comb.base - whole.base, stride)
+    if len(comb.digits) > 1 or skipped.terms or whole.count.terms:
+        return comb
+    count = facts.divide(whole.count - skipped + stride - 1, stride)
+    is_fewer = 1 < count.constant < typical(comb.count, facts)
+    return Comb(whole.base + skipped, (Digit(stride, count),)) if is_fewer else comb
 
 
 def _counters(var: Var, comb: Comb) -> tuple[Var, ...]:
