@@ -6,9 +6,11 @@ from itertools import cycle
 import pytest
 
 import tirc
-from tests.auto.products import TARGETS, attention, check, convolution, einsum, random_case
+from tests.auto.pipelines import auto
+from tests.auto.products import TARGETS, attention, block, check, convolution, einsum, function, random_case
 from tirc.ir import Alloc, For, LoopKind
 from tirc.ir.walk import statements
+from tirc.passes.hardware import Hardware
 
 BYTES = "uint8", "int8", "int32"
 
@@ -82,3 +84,14 @@ def test_random_layouts_and_shapes(seed):
     rng = random.Random(seed)
     text, sizes = random_case(rng)
     check(text, rng.choice(TARGETS), strict_float=rng.random() < 0.2, **sizes)
+
+
+def test_the_loop_of_a_third_factor_stays_inside_the_tasks():
+    term = "c[i, j, p] + a[p, r, s] * b[r, i] * b[s, j]"
+    buffers = {"a": ([2000, 6, 6], "float32"), "b": ([6, 6], "float32"), "c": ([6, 6, 2000], "float32")}
+    text = function(
+        buffers, {}, block("sum", {"i": 6, "j": 6, "p": 2000}, {"r": 6, "s": 6}, "c[i, j, p]", term)
+    )
+    (tasks,) = auto(text, Hardware())[0].entry().body
+    assert [loop.stop.value for loop in statements(tasks.body) if isinstance(loop, For)][:2] == [6, 6]
+    check(text)

@@ -5,6 +5,7 @@ import pytest
 
 import tirc
 from tests.auto.pipelines import auto, padded, program, stage
+from tests.auto.products import block, check, function
 from tests.backend.test_llvm_nests import TARGETS
 from tests.support import arguments, assert_equal_arrays, interpret, kernel
 from tirc.cli.golden import capture
@@ -178,3 +179,33 @@ def test_an_access_out_of_bounds_is_refused_even_if_nothing_needs_it():
     text = program((8, 8), stage("a", (8, 8), "x[i + 1, j]"), stage("y", (4, 8), "a[i, j]"))
     with pytest.raises(tirc.TircError, match="out of bounds"):
         tirc.lower(text, opt=2)
+
+
+def test_a_math_function_is_not_inlined_into_short_rows():
+    def biased(columns):
+        shape = 64, columns
+        return program(shape, stage("a", shape, "T.sin(x[i, j])"), stage("y", shape, "a[i, j] + x[0, j]"))
+
+    assert "compute_inline" in auto(biased(64), Hardware())[1]
+    assert "compute_inline" not in auto(biased(3), Hardware())[1]
+
+
+@pytest.mark.parametrize(("side", "is_inlined"), [(3, True), (5, False)])
+def test_a_large_window_over_channels_gets_a_padded_copy(side, is_inlined):
+    pad, image = side // 2, {"y": 12, "x": 12, "c": 16}
+    wide = {**image, "y": 12 + 2 * pad, "x": 12 + 2 * pad}
+    inside = " and ".join(f"{pad} <= {axis} and {axis} < {12 + pad}" for axis in "yx")
+    copy = f"T.if_then_else({inside}, a[y - {pad}, x - {pad}, c], T.float32(0))"
+    text = function(
+        {name: (list(image.values()), "float32") for name in "ab"},
+        {"t": (list(wide.values()), "float32")},
+        block("pad", wide, {}, "t[y, x, c]", copy),
+        block("sum", image, {"p": side, "q": side}, "b[y, x, c]", "b[y, x, c] + t[y + p, x + q, c]"),
+    )
+    assert ("compute_inline" in auto(text, Hardware())[1]) == is_inlined
+    check(text)
+
+
+def test_a_tile_of_sums_that_keep_their_order_has_a_vector_of_rows():
+    text = softmax(1024, 1024).replace("float32", "float16").replace(", ))", ', ), "float16")')
+    assert "[None, 16]" in auto(text, Hardware())[1]

@@ -56,6 +56,15 @@ def contraction_of(stage: Stage) -> Contraction | None:
     return Contraction(stage, batch, sides)
 
 
+def with_further_factors(found: Contraction) -> Contraction:
+    """A loop that moves just a third factor uses the larger operand again, so it joins the smaller's side."""
+    stage, batch, (larger, smaller) = found
+    further = [it for it in batch if not any(side.operand.moves_with(it) for side in found.sides)]
+    loops = tuple(sorted((*smaller.loops, *further), key=lambda loop: -abs(stage.write.stride(loop) or 0)))
+    shared = tuple(it for it in batch if it not in further)
+    return Contraction(stage, shared, (larger, smaller._replace(loops=loops)))
+
+
 def is_contraction(stage: Stage) -> bool:
     """Whether `stage` is for `schedule_contraction`, so that no producer is inlined into it before."""
     if (found := contraction_of(stage)) is None:

@@ -12,7 +12,7 @@ from math import prod
 from typing import Final, NamedTuple
 
 from tirc.arith.linear import Atom
-from tirc.ir import Buffer
+from tirc.ir import FLOAT32, Buffer
 from tirc.passes.auto.graph import Graph
 from tirc.passes.auto.stages import Loop, Stage, Use
 from tirc.passes.hardware import STENCIL_ROWS, Hardware
@@ -30,6 +30,8 @@ _RUN_LINES: Final = 64
 _SHORT_RUN: Final = 8
 #: Rows of a reduction in one tile, so that the waits at their ends overlap.
 _ROWS: Final = 4
+#: Vectors of rows in one tile, if each row must be summed in order.
+_IN_ORDER: Final = 2
 #: A strip has this many times the rows that run together, so that the image's edge is a small part of it.
 _PER_STRIP: Final = 4
 
@@ -165,6 +167,8 @@ def tile_of(group: Group, hardware: Hardware) -> dict[Loop, int]:
             least *= _PER_STRIP  # small planes stay whole
         if group.producers and at == len(loops) - 1 and held * _ROWS // loop.size <= roomy:
             least = max(least, _ROWS)
+        if run > hardware.line and any(stage.keeps_order for stage in group.members):
+            least = max(least, _IN_ORDER * hardware.lanes(FLOAT32))
         others = tasks * prod(_slices(it, group.runs[it], long_run) for it in loops[at + 1 :])
         if loop.size * others < least * FEWEST_TASKS:
             least = max(1, 2 * halo, long_run // _SHORT_RUN // run, -(-loop.size * others // FEWEST_TASKS))

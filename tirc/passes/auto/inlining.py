@@ -22,6 +22,10 @@ _ROUND_TRIP: Final = 6
 _MAX_NODES: Final = 4000
 #: The back end computes about this many rows of a stencil together, and what they share once.
 _ROWS: Final = 5
+#: A row shorter than this leaves most lanes idle.
+_SHORT_ROW: Final = 8
+#: LLVM moves the guards of a window this small out of its loops.
+_FEW_BRANCHES: Final = 9
 
 
 def inline_stages(graph: Graph, spared: Callable[[Stage], bool]) -> None:
@@ -33,7 +37,9 @@ def inline_stages(graph: Graph, spared: Callable[[Stage], bool]) -> None:
             if stage is None or not graph.may_fuse or not _is_formula(graph, stage):
                 continue
             consumers = graph.consumers(stage)
-            if consumers and not any(map(spared, consumers)) and _pays(stage, consumers, allowance):
+            if not consumers or any(spared(it) or _narrows_math(stage, it) for it in consumers):
+                continue
+            if _pays(stage, consumers, allowance):
                 with graph.attempt():
                     compute_inline(graph.sch, ref)
 
@@ -56,6 +62,15 @@ def fits_into(stage: Stage, consumer: Stage) -> bool:
     return is_small and not (stage.is_guarded and any(use.is_indirect for use in consumer.reads_of(buffer)))
 
 
+def _narrows_math(stage: Stage, consumer: Stage) -> bool:
+    """Whether the math functions of one would lose their vectors to the short rows of the other."""
+    fewer, more = sorted((stage.points, consumer.points))
+    if fewer * _SHORT_ROW < more:
+        return False  # one only samples the other, or spreads it
+    pairs = (stage, consumer), (consumer, stage)
+    return any(one.calls_math and other.row_length < _SHORT_ROW <= one.row_length for one, other in pairs)
+
+
 def _pays(stage: Stage, consumers: list[Stage], allowance: int) -> bool:
     buffer, times = stage.write.buffer, 0.0
     for consumer in consumers:
@@ -72,7 +87,12 @@ def _pays(stage: Stage, consumers: list[Stage], allowance: int) -> bool:
 
 def _masks_edges(consumer: Stage) -> bool:
     """Whether guards that move into `consumer` cost nothing in its interior."""
-    return consumer.is_streaming and (consumer.is_window or not consumer.reducing)
+    if not consumer.is_streaming or not consumer.is_window or (read := consumer.main_read) is None:
+        return consumer.is_streaming and not consumer.reducing
+    # Only the edges of a plane are masked. Along an outer loop, each point of the window has a branch.
+    outer = {loop.var for loop in consumer.by_layout()[: len(consumer.spatial)][:-2]}
+    slides = any(len(index.vars) > 1 and not outer.isdisjoint(index.vars) for index in read.indices)
+    return not slides or prod(loop.size for loop in consumer.reducing) <= _FEW_BRANCHES
 
 
 def _evaluations(consumer: Stage, reads: list[Use]) -> float:

@@ -19,7 +19,13 @@ from tirc.errors import TircError
 from tirc.ir import Load, Var
 from tirc.ir.stmt import BLOCKED, MASKED_EDGES
 from tirc.passes.auto.blocking import Blocking, choose_blocking, even_block
-from tirc.passes.auto.contractions import Contraction, Side, contraction_of, is_contraction
+from tirc.passes.auto.contractions import (
+    Contraction,
+    Side,
+    contraction_of,
+    is_contraction,
+    with_further_factors,
+)
 from tirc.passes.auto.costs import reach
 from tirc.passes.auto.digits import split_digits
 from tirc.passes.auto.graph import Graph
@@ -83,7 +89,7 @@ def _described(graph: Graph, stage: Stage) -> Contraction:
     found = contraction_of(graph.stage(stage.ref) or stage)
     if found is None or not any(side.loops for side in found.sides):
         raise TircError(f"block {stage.block.name} uses no operand twice")
-    return found
+    return with_further_factors(found)
 
 
 def _cut(sch: Schedule, stage: Stage, blocking: Blocking, whole: Sequence[Loop] = ()) -> list[LoopRef]:

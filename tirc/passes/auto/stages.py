@@ -8,10 +8,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from math import prod
 from typing import Final, NamedTuple
 
 from tirc.analysis.layout import strides_of
+from tirc.analysis.reduction import needs_licence, update_of
 from tirc.analysis.scope import facts_after, facts_inside
 from tirc.arith import Facts, Linear
 from tirc.arith.linear import Atom, Division, Product
@@ -169,6 +171,32 @@ class Stage:
             return False
         along = self._as_written()[-1:]
         return all(abs(use.stride(it) or 0) <= DENSE_STRIDE for use in self.reads for it in along)
+
+    @cached_property
+    def row_length(self) -> int:
+        """How many points in a row can share a vector, since every access walks them as one loop."""
+        loops = self.by_layout()
+        if not loops or (len(self.stores) > 1 and loops[-1].reduces):
+            return 1  # an argmax takes its terms one by one
+        if self.reducing:
+            return self.points
+        length = loops[-1].size
+        for inner, outer in pairwise(loops[::-1]):
+            if self.is_guarded or not all(use.continues(outer, inner) for use in (*self.writes, *self.reads)):
+                break
+            length *= outer.size
+        return length
+
+    @cached_property
+    def calls_math(self) -> bool:
+        """Whether it has a function such as `exp`, which costs far more than a trip through memory."""
+        return any(isinstance(it, Call) and it.dtype.is_float for it in subexprs(*_values(self.block)))
+
+    @cached_property
+    def keeps_order(self) -> bool:
+        """Whether it sums 16-bit floats, so that only different results can share a vector."""
+        update = update_of(self.stores[0]) if self.reducing and len(self.stores) == 1 else None
+        return update is not None and not update.is_exact and not needs_licence(update.held.dtype)
 
     @cached_property
     def is_window(self) -> bool:

@@ -26,7 +26,7 @@ def _turned(group: Group) -> tuple[Loop, Loop] | None:
     if root.reducing or read is None or group.producers or not group.halos:
         return None
     *others, along = group.halos
-    across = next((loop for loop in others if read.stride(loop) == 1), None)
+    across = next((loop for loop in others if read.stride(loop) in (1, -1)), None)
     return None if across is None or abs(read.stride(along) or 0) < 2 else (across, along)
 
 
