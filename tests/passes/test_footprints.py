@@ -187,3 +187,19 @@ def test_random_programs_keep_their_results_and_their_claims():
 def test_random_programs_keep_their_results_as_native_code():
     for text, inputs, expected in valid(range(100, 110)):
         assert_equal_arrays(expected, run_native(text, **inputs), message=text)
+
+
+@pytest.mark.parametrize(
+    "length", ["T.if_then_else(n % 3 < 2, n // 3, n // 3 + 1)", "T.truncdiv(n - 3, 2)", "(n // 2 | 3)"]
+)
+def test_an_irregular_length_is_not_replaced_by_the_bound_of_its_type(length):
+    """A pooling with `ceil_mode` has such a length."""
+    body = f"""\
+P = T.alloc_buffer((8, {length} + 2), "int32")
+for i, j in T.grid(8, {length} + 2):
+    P[i, j] = X[i] * j
+for i, j in T.grid(8, {length} // 2):
+    Y[j] += P[7 - i, j]
+"""
+    text = kernel("X: 8, Y: n", body)
+    assert_equal_arrays(interpret(text, sizes={"n": 20}), run_native(text, sizes={"n": 20}))

@@ -59,14 +59,17 @@ def spanning(start: Linear, extent: Linear) -> Comb:
 
 
 def typical(count: Linear, facts: Facts) -> int:
-    """About the most that `count` is, with sizes that are fairly large."""
+    """About the most that `count` is, with sizes that are fairly large.
+
+    A count that those do not decide is taken for a size itself: its bound may be only that of its type.
+    """
     if not count.terms:
         return count.constant
     bound = facts.greatest(count, facts.domains.keys() - facts.sizes)
     intervals = {var: facts.interval(var) for var in bound.vars & facts.sizes}
     sizes = {var: min(max(_TYPICAL_SIZE, low), high) for var, (low, high) in intervals.items()}
-    value, most = evaluate(bound, sizes), facts.upper(count)
-    return most if value is None else min(value, most)
+    value = evaluate(bound, sizes)
+    return min(_TYPICAL_SIZE if value is None else value, facts.upper(count))
 
 
 def is_affine(index: Linear) -> bool:

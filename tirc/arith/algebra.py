@@ -11,6 +11,8 @@ from tirc.arith.linear import (
     Atom,
     Choice,
     Extreme,
+    Formula,
+    Junction,
     Linear,
     Product,
     Quotient,
@@ -188,4 +190,18 @@ def _evaluate_atom(atom: Atom, values: Mapping[Var, int]) -> int | None:
             if isinstance(atom, Extreme):
                 return min(a, b) if atom.op == "min" else max(a, b)
             return divmod(a, b)[isinstance(atom, Remainder)] if b else None
+        case Choice(condition, then, otherwise):
+            holds = _evaluate_formula(condition, values)
+            return None if holds is None else evaluate(then if holds else otherwise, values)
     return None
+
+
+def _evaluate_formula(formula: Formula, values: Mapping[Var, int]) -> bool | None:
+    if isinstance(formula, bool):
+        return formula
+    if isinstance(formula, Junction):
+        parts = [_evaluate_formula(part, values) for part in formula.parts]
+        return None if None in parts else all(parts) if formula.op == "and" else any(parts)
+    if (value := evaluate(formula.form, values)) is None:
+        return None
+    return {">=": value >= 0, "==": value == 0, "!=": value != 0}[formula.op]
