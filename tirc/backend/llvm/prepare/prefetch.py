@@ -28,6 +28,8 @@ _MOST_STREAMS: Final = 3
 #: With more tiles, or fewer elements, the first tile's wait for a panel is a small part of the time.
 _MOST_TILES: Final = 64
 _LEAST_PANEL: Final = 1024
+#: The rows of a panel are a few registers wide. What has more bytes from one to the next is no panel.
+_WIDEST_ROW: Final = 512
 
 
 def with_prefetches(nests: Sequence[Nest], tile: Var) -> dict[int, Nest]:
@@ -72,7 +74,8 @@ def next_panel(nest: Nest, tile: Tile, line: int) -> list[Place]:
         return []
     panel = panels[0]
     width = min(panel.stride(axis) for axis in nest.reducing)
-    if width <= 0 or (size := width * prod(axis.extent for axis in nest.reducing)) < _LEAST_PANEL:
+    size = width * prod(axis.extent for axis in nest.reducing)
+    if not 0 < width * panel.buffer.dtype.bytes <= _WIDEST_ROW or size < _LEAST_PANEL:
         return []
     stride, each = -(-width * tall // count), -(-size // count)
     start = _origin(nest, panel) + size + _number(rows) * each + _number(nest.reducing) * stride
