@@ -183,3 +183,31 @@ def test_a_kernel_that_the_schedule_touches_is_left_alone():
     schedule = 'sch.work_on("kt1")\nsch.split(sch.get_loops("t1")[0], [None, 4])'
     assert "kt1" in tirc.lower(net.text(y), opt=2, schedule=schedule).by_name
     assert "kt1" not in tirc.lower(net.text(y), opt=2).by_name
+
+
+def test_a_mean_does_not_choose_among_the_parts_of_a_concatenation():
+    net = Net()
+    x = net.input(1, 4, 6, 7)
+    joined = net.concat(net.conv(x, 8), net.conv(x, 16))
+    module = fused(net, net.op((1, 20), f"@ + {joined}[a, b, r, s]", (6, 7)))
+    assert "if_then_else" not in str(module)
+
+
+def test_every_convolution_between_shuffles_of_channels_has_packed_weights():
+    net, half = Net(), (1, 5, 4, 5)
+    x = net.input(1, 10, 4, 5)
+    for _ in range(2):
+        changed = net.conv(net.op(half, f"{x}[a, b + 5, c, d]"), 5)
+        joined = net.concat(net.op(half, f"{x}[a, b, c, d]"), changed)
+        x = net.op((1, 10, 4, 5), f"{joined}[a, b % 2 * 5 + b // 2, c, d]")
+    assert str(fused(net, net.conv(x, 16))).count("pragma_streamed") == 3
+
+
+def test_the_rows_of_an_input_are_not_fetched_ahead_as_those_of_a_panel_are():
+    """With an instruction for each cache line of a row of unknown length, this would not compile."""
+    net = Net()
+    x, w = net.input(3, 16, "n"), net.weights(17, 16)
+    y = net.op((3, 17, "n"), f"@ + {w}[b, r] * {x}[a, r, c]", (16,))
+    arrays = net.arrays(n=9)
+    model = tirc.compile(net.text(y), constants={w: arrays[w]})
+    np.testing.assert_allclose(model(arrays[x]), arrays[w] @ arrays[x], atol=1e-5)

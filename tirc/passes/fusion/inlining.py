@@ -17,7 +17,7 @@ from tirc.ir.rewrite import substitute
 from tirc.ir.walk import size, subexprs
 from tirc.passes.fusion.cutting import by_digits, cut
 from tirc.passes.fusion.formulas import Piece, index_of
-from tirc.passes.fusion.network import Network
+from tirc.passes.fusion.network import Network, Relayout
 
 #: No formula grows past this many nodes. One that is still to be simplified may have four times as many.
 _MAX_NODES: Final = 300
@@ -52,10 +52,25 @@ def _unflattened(piece: Piece) -> Piece:
 def _reshape(net: Network, piece: Piece) -> None:
     """Drops the dimensions of one element. Digits get dimensions of their own, but not in a product."""
     place = [index for index in piece.place if index.terms]
-    if not piece.is_contraction and not any(reader.gathers for reader in net.reading(piece.tensor)):
-        place = [Linear.of(loop.var) for loop in piece.spatial]
+    digits = [Linear.of(loop.var) for loop in piece.spatial]
+    if digits != place and not piece.is_contraction and _suits_readers(net, piece, digits):
+        place = digits
     if tuple(place) != piece.place:
         net.relay(piece, place)
+
+
+def _suits_readers(net: Network, piece: Piece, place: list[Linear]) -> bool:
+    """Whether each reader that can move through the tensor in even steps still can, with those dimensions."""
+
+    def is_even(reader: Piece, tensor: Buffer) -> bool:
+        split = by_digits(reader)
+        return split.is_affine(*split.reads_of(tensor))
+
+    layout = Relayout(piece, place)
+    return all(
+        not it.gathers and (is_even(layout.applied(it), layout.tensor) or not is_even(it, piece.tensor))
+        for it in net.reading(piece.tensor)
+    )
 
 
 def _is_move(piece: Piece) -> bool:
@@ -105,9 +120,14 @@ def _inline_arithmetic(net: Network, piece: Piece) -> None:
     if reader is None or not net.is_private(piece.tensor, reader.tensor):
         return
     is_once = _evaluations(reader, piece.tensor) <= piece.points or _is_guarded(reader, piece)
-    is_regular = not reader.fold or piece.is_affine(*piece.reads)
+    is_regular = not reader.fold or (piece.is_affine(*piece.reads) and not _is_concatenation(piece))
     if is_once and is_regular and (merged := _with_inlined(reader, piece)):
         net.redefine(reader.tensor, (merged,))
+
+
+def _is_concatenation(piece: Piece) -> bool:
+    """A fold that took it in would choose among the parts at every step."""
+    return sum(bool(part.loads) for part in cut(piece)) > 1
 
 
 def _is_guarded(reader: Piece, producer: Piece) -> bool:

@@ -11,6 +11,31 @@ from tirc.ir.walk import variables
 from tirc.passes.fusion.formulas import Formula, Piece, index_of
 
 
+class Relayout:
+    """A new tensor for a whole formula, with the dimensions `place`."""
+
+    def __init__(self, piece: Piece, place: Sequence[Linear]) -> None:
+        self._piece, self._place, old = piece, place, piece.tensor
+        self._kept = kept = {index: at for at, index in enumerate(piece.place)}
+        extents = {Linear.of(var): index_of(it, piece.sizes) for var, it in piece.extents.items()}
+        shape = tuple(old.shape[kept[it]] if it in kept else extents[it] for it in place)
+        self.tensor = replace(old, shape=shape)
+
+    def applied(self, reader: Piece) -> Piece:
+        """`reader` as it reads the new tensor."""
+        piece, kept = self._piece, self._kept
+
+        def moved(load: Load) -> Expr:
+            if load.buffer is not piece.tensor:
+                return load
+            point = piece.solve(map(reader.facts.index, load.indices), reader.facts)
+            digits = {Linear.of(var): index_of(it, reader.facts) for var, it in point.items()}
+            indices = (load.indices[kept[it]] if it in kept else digits[it] for it in self._place)
+            return load.on(self.tensor, tuple(indices))
+
+        return reader.with_loads(moved)
+
+
 class Network:
     """A tensor without a formula is an input."""
 
@@ -53,28 +78,12 @@ class Network:
 
     def relay(self, piece: Piece, place: Sequence[Linear]) -> Piece:
         """Stores a whole formula in a new tensor. Each index of `place` is one of the piece's, or a loop."""
-        old = piece.tensor
-        kept = {index: at for at, index in enumerate(piece.place)}
-        extents = {Linear.of(var): index_of(it, self.sizes) for var, it in piece.extents.items()}
-        new = replace(old, shape=tuple(old.shape[kept[it]] if it in kept else extents[it] for it in place))
-
-        def relaid(reader: Piece) -> Piece:
-            def moved(load: Load) -> Expr:
-                if load.buffer is not old:
-                    return load
-                point = piece.solve(map(reader.facts.index, load.indices), reader.facts)
-                digits = {Linear.of(var): index_of(it, reader.facts) for var, it in point.items()}
-                return load.on(
-                    new, tuple(load.indices[kept[it]] if it in kept else digits[it] for it in place)
-                )
-
-            return reader.with_loads(moved)
-
-        self.define(new, (replace(piece, tensor=new, place=tuple(place)),))
-        for reader in self.readers(old):
-            self.define(reader, tuple(map(relaid, self.formulas[reader])))
-        self.release(old)
-        return self.formulas[new][0]
+        layout = Relayout(piece, place)
+        self.define(layout.tensor, (replace(piece, tensor=layout.tensor, place=tuple(place)),))
+        for reader in self.readers(piece.tensor):
+            self.define(reader, tuple(map(layout.applied, self.formulas[reader])))
+        self.release(piece.tensor)
+        return self.formulas[layout.tensor][0]
 
     def sources(self, tensor: Buffer) -> list[Buffer]:
         pieces = self.formulas.get(tensor, ())
