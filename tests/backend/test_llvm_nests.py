@@ -273,3 +273,19 @@ def test_a_last_tile_of_one_row_keeps_its_vectors():
     )
     assert all(vector_stores(text))
     check(text)
+
+
+def test_a_nest_that_reads_the_bits_of_floats_gets_vectors():
+    bits = 'T.reinterpret("int32", A[i, j]) >> 1'
+    body = f'for i, j in T.grid(3, 37):\n    B[i, j] = T.reinterpret("float32", {bits})'
+    text = kernel("A: 3x37 float32, B: 3x37 float32", body)
+    assert any(vector_stores(text))
+    check(text)
+
+
+def test_a_branch_uses_what_its_condition_has_computed():
+    body = "for i in range(64):\n    B[i] = T.Select(T.sqrt(A[i]) > 2, T.sqrt(A[i]), A[i])"
+    text = kernel("A: 64 float32, B: 64 float32", body)
+    code = str(generate(tirc.lower(text), None, Options(HOST)).unit.module)
+    assert "masked.load" not in code
+    check(text)

@@ -110,7 +110,7 @@ class Expressions(Frame):
             return self.values[expr, wide]
         if isinstance(expr, Const):
             return self._constant(expr, wide)
-        if mask is not None and self.is_harmless(expr):
+        if mask is not None and (self.is_harmless(expr) or (expr, wide, None) in self._known):
             mask = None
         key = expr, wide, mask
         if (found := self._known.get(key)) is None:

@@ -7,7 +7,22 @@ from dataclasses import replace
 
 from tirc.arith import Facts, Linear, lane
 from tirc.backend.llvm.prepare.nest import Axis, Nest, Place, with_operands
-from tirc.ir import Binary, Broadcast, Buffer, Call, Cast, Const, Expr, Load, Not, Ramp, Select, Store, Var
+from tirc.ir import (
+    Binary,
+    Broadcast,
+    Buffer,
+    Call,
+    Callee,
+    Cast,
+    Const,
+    Expr,
+    Load,
+    Not,
+    Ramp,
+    Select,
+    Store,
+    Var,
+)
 from tirc.ir.build import binary, cast
 from tirc.ir.intrinsics import LANEWISE
 from tirc.ir.walk import is_effect
@@ -58,6 +73,9 @@ class _Reader:
                 return with_operands(expr, [self.scalar(arg, eager) for arg in expr.args])
             case Call(_, name) if name in LANEWISE and not is_effect(expr):
                 return with_operands(expr, [self.scalar(arg, eager) for arg in expr.args])
+            case Call(Callee.INTRINSIC, "reinterpret", args=(bits,)) if bits.dtype.lanes == expr.dtype.lanes:
+                if "handle" not in (bits.dtype.kind, expr.dtype.kind):
+                    return with_operands(expr, [self.scalar(bits, eager)])
         raise _Irregular
 
     def _read(self, place: Place, eager: bool) -> Var:
