@@ -89,3 +89,15 @@ def test_a_vector_of_an_odd_length_is_rounded_to_halves(lanes):
     )
     a, b = run_native(text, opt=0)
     np.testing.assert_array_equal(b, a.astype(np.float16))
+
+
+@pytest.mark.parametrize("lanes", [2, 5, 16])
+def test_a_long_product_of_shorts_keeps_its_high_bits_when_it_is_shifted(lanes):
+    body = (
+        f'for i in T.vectorized({lanes}):\n    C[i] = T.Cast("uint64", A[i]) * T.Cast("uint64", B[i]) >> 16'
+    )
+    given = {"A": np.full(lanes, -300, np.int16), "B": np.full(lanes, 500, np.int16)}
+    result = run_native(kernel(f"A: {lanes} int16, B: {lanes} int16, C: {lanes} uint64", body), given=given)[
+        -1
+    ]
+    assert result.tolist() == [(2**64 - 150_000) >> 16] * lanes

@@ -27,6 +27,10 @@ _INTEGER_SHUFFLE: Final = re.compile(
     r"(?=, (?P=type) poison, <\d+ x i32> <i32 (?P<first>\d+), i32 (?P<second>\d+))",
     re.MULTILINE,
 )
+_LONG_SHIFT: Final = re.compile(
+    r"^(?P<head>  \S+ = [al]shr (exact )?<(?P<lanes>\d+) x i64> )(?P<source>%\S+)(?=, .*i64 16\b)",
+    re.MULTILINE,
+)
 _MASK_AS_INTEGERS: Final = re.compile(
     r"^  (?P<result>%\S+) = "
     r"(?P<value>[sz]ext (nneg )?<(?P<lanes>\d+) x i1> \S+ to <\d+ x i(?P<bits>8|16|32|64)>)\n",
@@ -39,7 +43,7 @@ def avoided(text: str, target: Target) -> str:
     if not target.is_x86:
         return text
     fences = _Fences()
-    text = _with_halves_apart(text, fences)
+    text = _with_long_products_hidden(_with_halves_apart(text, fences), fences)
     if target.mask_registers and " x i1>" in text:
         text = _with_masks_read(_with_odd_masks_hidden(text, fences))
     return text + "".join(fences.declarations.values())
@@ -55,6 +59,11 @@ class _Fences:
     def fresh(self) -> str:
         self._count += 1
         return f"%fenced.{self._count}"
+
+    def before(self, use: re.Match[str], bits: int) -> str:
+        """The start of an instruction, up to its first operand, which now comes through a fence."""
+        name = self.fresh()
+        return self.copy(name, use["source"], int(use["lanes"]), bits) + use["head"] + name
 
     def copy(self, result: str, source: str, lanes: int, bits: int) -> str:
         """The lines that define `result`. A fence takes floats alone, so it gets whole words."""
@@ -98,10 +107,17 @@ def _with_halves_apart(text: str, fences: _Fences) -> str:
         lanes, bits, first, second = map(int, shuffle.group("lanes", "bits", "first", "second"))
         if lanes < 4 or lanes.bit_count() > 1 or (2 * first, second) != (lanes, first + 1):
             return shuffle[0]
-        name = fences.fresh()
-        return fences.copy(name, shuffle["source"], lanes, bits) + shuffle["head"] + name
+        return fences.before(shuffle, bits)
 
     return _INTEGER_SHUFFLE.sub(fenced, text)
+
+
+def _with_long_products_hidden(text: str, fences: _Fences) -> str:
+    """A vector of 64-bit integers passes a fence before it is shifted right by 16.
+
+    For a product of 16-bit integers LLVM takes `pmulhw`, and extends that as if the product had 32 bits.
+    """
+    return _LONG_SHIFT.sub(lambda shift: fences.before(shift, 64), text)
 
 
 def _with_odd_masks_hidden(text: str, fences: _Fences) -> str:
