@@ -197,3 +197,18 @@ def test_a_size_across_a_barrier_fails_only_if_a_thread_declares_it(size, guard,
     """
     text, given = kernel("A: n, B: n", body), {"A": np.arange(n, dtype=np.int32)}
     assert_gives(interpret(text, given=given)[-1], text, **given)
+
+
+@pytest.mark.parametrize(
+    "own", ['R = T.match_buffer(A[v, 0:4], (4,), "int32")', 'R = T.sblock_alloc_buffer((4,), "int32")']
+)
+def test_the_regions_of_a_block_do_not_name_its_own_buffers(own):
+    body = f"""
+    for i in range(4):
+        with T.sblock("b"):
+            v = T.axis.spatial(4, i)
+            {own}
+            R[v] = A[0, 1] + v
+            C[v] = B[R[v] % 5]
+    """
+    scheduled(kernel("A: 4x4, B: 5, C: 4", body), 'sch.blockize(sch.get_loops("b")[0])')

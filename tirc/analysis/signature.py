@@ -8,9 +8,9 @@ from dataclasses import replace
 from tirc.analysis.access import WORLD, Access, Accesses
 from tirc.analysis.dependence import by_storage
 from tirc.arith import Facts, Linear, to_expr
-from tirc.ir import Block, Buffer, Load, PrimFunc, Range, Region, Store, Var
+from tirc.ir import Block, Buffer, Evaluate, Load, PrimFunc, Range, Region, Store, Var
 from tirc.ir.build import integer
-from tirc.ir.walk import buffers_used, declared, statements, variables
+from tirc.ir.walk import buffers_used, declared, names_of, statements
 
 Signature = tuple[tuple[Region, ...], tuple[Region, ...]]
 
@@ -47,27 +47,26 @@ def infer(block: Block, facts: Facts) -> Signature:
     alone = PrimFunc(block.name, tuple(outer), (replace(block, axes=(), where=None),))
     accesses = [it for it in Accesses(alone, facts).all if it.storage is not WORLD and it.storage not in own]
     initialised = {it.storage for it in accesses if it.writes and it.site.path[1:2] == (block.init,)}
-    inner = frozenset(name for name in own if isinstance(name, Var))
 
     def regions(chosen: list[Access]) -> tuple[Region, ...]:
-        return tuple(_box(buffer, group, facts, inner) for buffer, group in by_storage(chosen).items())
+        return tuple(_box(buffer, group, facts, own) for buffer, group in by_storage(chosen).items())
 
     reads = [it for it in accesses if not it.writes and it.storage not in initialised]
     return regions(reads), regions([it for it in accesses if it.writes])
 
 
-def _box(buffer: Buffer, group: Sequence[Access], facts: Facts, inner: frozenset[Var]) -> Region:
+def _box(buffer: Buffer, group: Sequence[Access], facts: Facts, own: set[Var | Buffer]) -> Region:
     whole = [Range(integer(0, extent.dtype), extent) for extent in buffer.shape]
     if any(access.place.frame is not buffer for access in group):
         return Region(buffer, tuple(whole))
-    return Region(buffer, tuple(_side(group, n, facts, inner) or whole[n] for n in range(len(whole))))
+    return Region(buffer, tuple(_side(group, n, facts, own) or whole[n] for n in range(len(whole))))
 
 
-def _side(group: Sequence[Access], dimension: int, facts: Facts, inner: frozenset[Var]) -> Range | None:
+def _side(group: Sequence[Access], dimension: int, facts: Facts, own: set[Var | Buffer]) -> Range | None:
     direct = [it.node for it in group if isinstance(it.node, Load | Store) and it.buffer is it.storage]
     if len(direct) == len(group) and len(written := {node.indices[dimension] for node in direct}) == 1:
         (point,) = written
-        if point.dtype.lanes == 1 and inner.isdisjoint(variables(point)):
+        if point.dtype.lanes == 1 and own.isdisjoint(names_of(Evaluate(point))):
             return Range(point)
     low: Linear | None = None
     high: Linear | None = None
@@ -75,7 +74,7 @@ def _side(group: Sequence[Access], dimension: int, facts: Facts, inner: frozense
         index = access.indices[dimension]
         if index.volatile:
             return None
-        running = (access.facts.domains.keys() - facts.scope) | (index.vars & inner)
+        running = (access.facts.domains.keys() - facts.scope) | (index.vars & own)
         least, greatest = access.facts.least(index, running), access.facts.greatest(index, running)
         low = least if low is None else facts.extreme("min", low, least)
         high = greatest if high is None else facts.extreme("max", high, greatest)
