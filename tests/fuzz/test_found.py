@@ -212,3 +212,17 @@ def test_the_regions_of_a_block_do_not_name_its_own_buffers(own):
             C[v] = B[R[v] % 5]
     """
     scheduled(kernel("A: 4x4, B: 5, C: 4", body), 'sch.blockize(sch.get_loops("b")[0])')
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        f"(T.int64({2**32}), T.int64({2**32}))",
+        f"(n * T.int64({2**60}), 16)",
+        f"(n + T.int64({2**62}), 4)",
+        f"(4, 4), strides=(T.int64({2**62}), 1)",
+    ],
+)
+def test_a_buffer_whose_size_would_wrap_is_refused(layout):
+    with pytest.raises(tirc.TircError, match=r"t spans more than 2\^63 - 1 elements"):
+        tirc.parse(kernel("A: n", f"t = T.alloc_buffer({layout})"))

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from math import prod
+from operator import mul
 from typing import TYPE_CHECKING, Final
 
 from tirc.ir import build
 from tirc.ir.dtype import FLOAT32, HANDLE, INT32, DType
-from tirc.ir.expr import Buffer, BufferUse, Cast, Const, Data, Expr, Str, Var
+from tirc.ir.expr import Binary, Buffer, BufferUse, Cast, Const, Data, Expr, Str, Var
 from tirc.ir.stmt import Alloc, Match, Store, View
 from tirc.ir.walk import subexprs, variables
 from tirc.syntax import typed
@@ -28,6 +29,8 @@ _LAYOUT: Final = "dtype? data? strides? elem_offset? scope? align? offset_factor
 _IGNORED: Final = "buffer_type? axis_separators? layout? allocated_addr? "
 BUFFER: Final = f"shape {_LAYOUT}{_IGNORED}"
 MAX_RANK: Final = 64
+#: Positions are int64.
+_MAX_ELEMENTS: Final = 2**63 - 1
 
 
 def read_buffer(
@@ -40,6 +43,9 @@ def read_buffer(
     dtype = element_type(cx, call["dtype"]) if given("dtype") else like.dtype if like else FLOAT32
     if strides and len(strides) != len(shape):
         raise cx.error(f"{name.text} needs {len(shape)} strides, one for each dimension", call["strides"])
+    extents = [*map(_magnitude, shape)]
+    if max(prod(extents), sum(map(mul, extents, map(_magnitude, strides)))) > _MAX_ELEMENTS:
+        raise cx.error(f"{name.text} spans more than 2^63 - 1 elements, which is the limit", name)
     if (layout := given("layout")) and not _is_row_major(cx, layout, shape):
         raise cx.error("tirc has no tile layouts", layout, "give the buffer strides= instead")
     offset = _size(cx, call["elem_offset"]) if given("elem_offset") else None
@@ -59,6 +65,14 @@ def read_buffer(
         max(cx.constant(call["offset_factor"], "an offset factor"), 0) if given("offset_factor") else 0,
         cx.span(name),
     )
+
+
+def _magnitude(size: Expr) -> int:
+    """How large its constants make a size. Variables count as 1: what they add is checked at run time."""
+    if isinstance(size, Binary) and size.op in ("+", "-", "*"):
+        a, b = _magnitude(size.a), _magnitude(size.b)
+        return a * b if size.op == "*" else max(a, b)
+    return abs(build.int_value(size) or 1)
 
 
 def _is_row_major(cx: StmtReader, layout: Node, shape: Sequence[Expr]) -> bool:
