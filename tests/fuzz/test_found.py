@@ -226,3 +226,20 @@ def test_the_regions_of_a_block_do_not_name_its_own_buffers(own):
 def test_a_buffer_whose_size_would_wrap_is_refused(layout):
     with pytest.raises(tirc.TircError, match=r"t spans more than 2\^63 - 1 elements"):
         tirc.parse(kernel("A: n", f"t = T.alloc_buffer({layout})"))
+
+
+@pytest.mark.parametrize("extent", [0, 4])
+@pytest.mark.parametrize("use", ["C[u] = B[A[u] % 4, u]", "row = A[u] % 4; C[u] = B[row, u]"])
+def test_a_consumer_that_picks_its_element_from_memory_is_not_inlined(use, extent):
+    body = f"""
+    for i, j in T.grid(4, 4):
+        with T.sblock("make"):
+            v, w = T.axis.remap("SS", [i, j])
+            B[v, w] = v * 4 + w
+    for k in range({extent}):
+        with T.sblock("use"):
+            u = T.axis.spatial(4, k)
+            {use}
+    """
+    message = refusal(kernel("A: 4, B: 4x4, C: 4", body), 'sch.reverse_compute_inline("use")')
+    assert "it does not say which element of B it reads" in str(message)

@@ -40,7 +40,7 @@ from tirc.ir import (
 )
 from tirc.ir.build import TRUE, all_of, binary, chain
 from tirc.ir.rewrite import Rewriter, map_statements, substitute
-from tirc.ir.walk import names_in, size, subexprs, variables
+from tirc.ir.walk import declared, names_in, size, statements, subexprs, variables
 from tirc.schedule.order import false_claim, overlap
 from tirc.schedule.placement.elements import Inverse
 from tirc.schedule.placement.instances import Instances, acts, inside, stranded
@@ -406,4 +406,7 @@ def _instance_for(move: Move, write: Access, made: Store) -> tuple[dict[Var, Exp
     hits = (binary("==", substitute(to_expr(a, move.old.facts), axes), b) for a, b in pairs)
     parts = (*chain(substitute(move.old.membership, axes), "and"), *hits)
     guard = all_of(it for it in parts if not facts.decide(it))
+    if any(own in variables(guard) for stmt in statements((block,)) for own in declared(stmt)):
+        notes = [note("this index comes from memory", first.node.span)]
+        raise _refusal(block, f"it does not say which element of {name} it reads", notes, hint)
     return indices, None if guard == TRUE else guard
