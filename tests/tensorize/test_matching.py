@@ -2,6 +2,7 @@
 
 import random
 from contextlib import suppress
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -264,3 +265,59 @@ def test_whatever_matches_computes_the_same():
             tensorized(program, WHOLE, described)
             matched += 1
     assert matched > 30
+
+
+ROWS = ["A: 4 int32", "C: 4 int32"]
+
+
+def over_four(*stores):
+    return "for i in range(4):\n" + "".join(f"    {it}\n" for it in stores)
+
+
+def test_a_loop_that_is_turned_for_one_store_is_not_turned_for_a_fold_beside_it():
+    def stores(at, fold):
+        return f"C[{at}] = A[{at}]", f"R[0] = R[0]{fold} + A[{at}]"
+
+    def pair(ours, theirs, fold):
+        program = block("A: 4, C: 4, R: 1", "i in range(4)", *stores(ours, fold))
+        return program, WHOLE, intrinsic("op", [*ROWS, "R: 1 int32"], over_four(*stores(theirs, fold)))
+
+    assert "different orders" in mismatch(*pair("3 - i", "i", " * 2"))
+    assert "different orders" in mismatch(*pair("i", "3 - i", " * 2"))
+    tensorized(*pair("3 - i", "3 - i", " * 2"))
+    tensorized(*pair("3 - i", "i", ""))
+
+
+def test_a_scalar_is_passed_in_the_type_of_its_parameter():
+    store = 'C[i] = T.Cast("float32", s)'
+
+    def pair(ours, theirs):
+        impl = 'T.call_extern("int32", "fill", C.access_ptr("w"), s)'
+        described = intrinsic("op", ["C: 4 float32", f"s: scalar {theirs}"], over_four(store), impl)
+        return block(f"C: 4 float32, s: T.{ours}", "i in range(4)", store), WHOLE, described
+
+    with patch.dict(KERNELS, fill=lambda c, s: c[:4].fill(s) or 0):
+        assert '2), T.Cast("int64", s))' in str(tensorized(*pair("int32", "int64")))
+    assert "different things" in mismatch(*pair("int64", "int32"))
+
+
+@pytest.mark.parametrize("store", ['C[i] = T.Cast("int32", {} and {})', "if {} and {}: C[i] = 1"])
+def test_a_condition_stays_before_the_division_that_it_shields(store):
+    shield, division = "A[i] % 2 != 0", "7 // (A[i] % 2) > 1"
+    program = block("A: 4, C: 4", "i in range(4)", store.format(shield, division))
+    tensorized(program, WHOLE, intrinsic("op", ROWS, over_four(store.format(shield, division))))
+    turned = intrinsic("op", ROWS, over_four(store.format(division, shield)))
+    assert "different things" in mismatch(program, WHOLE, turned)
+
+
+@pytest.mark.parametrize("value", ["A[i] + {}", "A[{} % 8 + i] + 1"])
+def test_what_a_tile_may_skip_is_taken_beforehand_only_if_it_cannot_fail(value):
+    store = "C[i] = T.if_then_else(C[i] > 3, {}, 0)"
+    described = intrinsic("op", [*ROWS, "s: scalar int32"], over_four(store.format("A[i] + s")))
+
+    def program(part):
+        return block("A: 16, C: 4, X: 1, Y: n", "i in range(4)", store.format(value.format(part)))
+
+    tensorized(program("X[0]"), WHOLE, described, sizes={"n": 0})
+    for part in ("Y[0]", "7 // X[0]"):
+        assert "may skip" in mismatch(program(part), WHOLE, described)

@@ -51,6 +51,9 @@ from tirc.schedule.intrinsics.tile import Mismatch, Tile, column, is_one_to_one
 def calling(block: Block, tile: Tile, demands: Demands, local: Facts, *, simulate: bool) -> Block:
     """`block` with the intrinsic for its body. `tile` is the description's; `local` knows the axes."""
     intrinsic, found = demands.intrinsic, demands.found
+    if _is_lazy(tile):
+        for value in (*found.scalars.values(), *(start for it in found.operands for start in it.origin)):
+            _require_harmless(value, demands.facts)
     func = intrinsic.desc if simulate else intrinsic.impl
     pairs = zip(intrinsic.desc.params, func.params, strict=True)
     mover = _Mover(
@@ -151,16 +154,31 @@ def _bounds(operand: Operand, window: Match, tile: Tile, facts: Facts) -> Iterab
     ]
     if not conditions:
         return ()
-    parts = [part for piece in tile.pieces for part in subexprs(*piece.store.exprs)]
-    is_lazy = any(
-        isinstance(it, Select) or (isinstance(it, Binary) and it.op in ("and", "or")) for it in parts
-    )
-    if is_lazy or any(piece.guards for piece in tile.pieces) or not _reaches_every_side(tile, operand.param):
+    if _is_lazy(tile) or not _reaches_every_side(tile, operand.param):
         notes = note("it is used here", span), note("the intrinsic takes all of this", operand.param.span)
         raise Mismatch(f"the tile is not proved to lie inside {buffer.name}", *notes, buffer=buffer)
     return (
         Assert(all_of(conditions), f"{buffer.name} is out of bounds: a tile reaches outside it", span=span),
     )
+
+
+def _is_lazy(tile: Tile) -> bool:
+    """Whether it may leave some of its expressions unevaluated."""
+    parts = (part for piece in tile.pieces for part in subexprs(*piece.store.exprs))
+    return any(piece.guards for piece in tile.pieces) or any(
+        isinstance(it, Select) or (isinstance(it, Binary) and it.op in ("and", "or")) for it in parts
+    )
+
+
+def _require_harmless(value: Expr, facts: Facts) -> None:
+    """`value` is to be worked out before the tile, which might never have come to it."""
+    loads = (it for it in subexprs(value) if isinstance(it, Load))
+    sides = (side for load in loads for side in zip(load.indices, load.buffer.shape, strict=True))
+    if facts.may_divide_by_zero(value) or not all(facts.within(*map(facts.index, it)) for it in sides):
+        raise Mismatch(
+            "the intrinsic always takes a value that the tile may skip",
+            note("this may divide by zero, or read out of bounds", value.span),
+        )
 
 
 def _reaches_every_side(tile: Tile, param: Buffer) -> bool:

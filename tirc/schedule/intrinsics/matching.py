@@ -272,7 +272,7 @@ class _Matcher:
                 and wanted in self._desc.params
                 and self._digits.isdisjoint(variables(given))
             ):
-                scalars.setdefault(wanted, given)
+                scalars.setdefault(wanted, cast(given, wanted.dtype))
         facts = self._given.facts
         for piece, wanted, given in leaves:
             counters = zip(self._wanted.pieces[piece].digits, groups[piece], strict=True)
@@ -306,9 +306,10 @@ class _Matcher:
                 ("and the intrinsic here", theirs),
                 "put the loops in the intrinsic's order with reorder",
             )
-        for piece, order in zip(given.pieces, orders, strict=True):
+        for piece, described, own in zip(given.pieces, wanted.pieces, groups, strict=True):
             terms = _repeating(piece, given.facts)
-            if terms == [digit for digit in order if digit in terms]:
+            counted = [(it, digit) for digit, run in zip(described.digits, own, strict=True) for it in run]
+            if terms == [it for it, digit in counted if it in terms and it.is_flipped == digit.is_flipped]:
                 continue
             update = update_of(piece.store)
             is_licensed = not self._strict and all(digit.var in given.reducing for digit in terms)
@@ -317,7 +318,7 @@ class _Matcher:
                 raise differing(
                     "they would take the terms of this reduction in different orders",
                     (f"the block runs over {', '.join(it.loop.var.name for it in terms)}", ours),
-                    ("the intrinsic nests its loops the other way", theirs),
+                    ("the intrinsic runs its loops the other way", theirs),
                 )
 
 

@@ -1,7 +1,7 @@
 """The ways in which a program's stores compute the same expressions as a description's, indices apart.
 
 Operands may be commuted. Only exact operations may be bracketed differently, so a float sum keeps
-the order in which it rounds.
+the order in which it rounds. Conditions keep their order if one may shield another from a zero divisor.
 """
 
 from __future__ import annotations
@@ -87,7 +87,7 @@ class _Search:
         wanted, given = pieces[state.piece]
         theirs, ours = ((it.target, it.store.value) for it in (wanted, given))
         for stored in self._in_order(theirs, ours, state):
-            for guarded in self._in_any_order(wanted.guards, given.guards, stored):
+            for guarded in self._conditions(wanted.guards, given.guards, stored):
                 yield from self.pieces(pieces, guarded._replace(piece=state.piece + 1))
 
     def _in_order(self, wanted: Sequence[Expr], given: Sequence[Expr], state: _State) -> Iterator[_State]:
@@ -103,6 +103,10 @@ class _Search:
         for position, operand in enumerate(given):
             for after in self._same(wanted[0], operand, state):
                 yield from self._in_any_order(wanted[1:], (*given[:position], *given[position + 1 :]), after)
+
+    def _conditions(self, wanted: Sequence[Expr], given: Sequence[Expr], state: _State) -> Iterator[_State]:
+        is_fixed = any(map(Facts().may_divide_by_zero, wanted))
+        return (self._in_order if is_fixed else self._in_any_order)(wanted, given, state)
 
     def _same(self, wanted: Expr, given: Expr, state: _State) -> Iterator[_State]:
         self._budget -= 1
@@ -139,7 +143,8 @@ class _Search:
             terms = [[*chain(it, op)] for it in (wanted, given)]
             rounds = wanted.dtype.is_float and op in ("+", "*")
             operands = [wanted.args, given.args] if rounds or len(terms[0]) != len(terms[1]) else terms
-            yield from self._in_any_order(operands[0], operands[1], state)
+            compare = self._conditions if op in ("and", "or") else self._in_any_order
+            yield from compare(operands[0], operands[1], state)
             return
         if op == given.op:
             yield from self._in_order(wanted.args, given.args, state)

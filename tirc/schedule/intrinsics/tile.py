@@ -43,12 +43,13 @@ def differing(
 
 
 class Digit(NamedTuple):
-    """`var` counts `weight` iterations of `loop` at a time."""
+    """`var` counts `weight` iterations of `loop` at a time, from the last if it `is_flipped`."""
 
     var: Var
     extent: int
     loop: For
     weight: int
+    is_flipped: bool
 
 
 class Piece(NamedTuple):
@@ -210,11 +211,13 @@ class _Reader:
             hint = "round it up with pad_einsum, and split it"
             raise _unfit(f"loop {name} has no fixed, positive number of iterations", loop.span, hint)
         weights = sorted({1, count, *self._cuts.get(loop.var, ())}, reverse=True)
-        digits = [Digit(Var(name, loop.var.dtype), high // low, loop, low) for high, low in pairwise(weights)]
+        digits = [
+            Digit(Var(name, loop.var.dtype), high // low, loop, low, (loop.var, low) in self._flips)
+            for high, low in pairwise(weights)
+        ]
         for digit in digits:
             self._facts = self._facts.declare(digit.var, ZERO, Linear(digit.extent - 1))
-            is_flipped = (loop.var, digit.weight) in self._flips
-            counter = binary("-", digit.extent - 1, digit.var) if is_flipped else digit.var
+            counter = binary("-", digit.extent - 1, digit.var) if digit.is_flipped else digit.var
             start = binary("+", start, binary("*", counter, digit.weight * loop.step))
         self._values.values[loop.var] = start
         return digits
