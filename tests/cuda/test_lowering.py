@@ -190,3 +190,45 @@ def test_hundreds_of_unrolled_accesses_around_a_barrier_are_proved_apart():
     lines = ['S = T.alloc_shared((1200,), "int32")', "for t in along_x(4):"]
     lines += [f"    {line}" for line in (*fills, "barrier()", *uses)]
     checked(gpu_kernel("A: 1200, B: 1200", "\n".join(lines)))
+
+
+@pytest.mark.parametrize("m", [0, 2])
+def test_an_inner_grid_extent_divides_only_where_the_outer_loop_runs(m):
+    body = """
+    for i in along_by(m):
+        for j in along_bx(n // m):
+            B[i, j] = A[j]
+    """
+    checked(gpu_kernel("A: n, B: mxn", body), remark="may divide by zero", sizes={"n": 6, "m": m})
+
+
+@pytest.mark.parametrize("m", [0, 2])
+def test_room_is_made_for_a_temporary_whose_size_no_block_works_out(m):
+    body = """
+    for i in along_bx(m):
+        S = T.alloc_buffer((n // m + 1,), "int32")
+        for j in range(n // m + 1):
+            S[j] = i + j
+        for j in range(n // m + 1):
+            B[i] += S[n // m - j] * j
+    """
+    checked(gpu_kernel("A: n, B: m", body), sizes={"n": 6, "m": m})
+
+
+@pytest.mark.parametrize("m", [0, 2])
+@pytest.mark.parametrize(
+    ("header", "remark"), [("if n // m > 0", None), ("for k in range(n // m)", "keep in step")]
+)
+def test_threads_that_only_come_along_for_a_barrier_do_not_divide(header, remark, m):
+    body = f"""
+    for y in along_y(8):
+        if y < m:
+            S = T.alloc_buffer((8,), "int32")
+            B[y, 0] = 1
+            {header}:
+                for x in along_x(8):
+                    S[x] = x + y
+                for x in along_x(8):
+                    B[y, x] += S[7 - x]
+    """
+    checked(gpu_kernel("A: n, M: m, B: 8x8", body), remark=remark, sizes={"n": 6, "m": m})

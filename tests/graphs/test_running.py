@@ -232,3 +232,19 @@ def test_a_pointer_to_a_temporary_outlasts_its_kernel():
     kept = []
     libs = {"keep": kept.append, "fetch": lambda target: np.copyto(target, kept[-1])}
     assert result(module(body, extra=kernels), X, libs=libs).tolist() == (X * 7).tolist()
+
+
+def test_a_size_that_divides_by_zero_fails_only_in_an_arm_that_runs():
+    body = """
+    if c:
+        a = R.call_tir(cls.resize, (x,), out_ty=R.Tensor((n // m,), "int32"))
+        b = R.call_tir(cls.flip, (a,), out_ty=R.Tensor((n // m,), "int32"))
+        r = R.call_tir(cls.resize, (b,), V)
+    else:
+        r = R.call_tir(cls.resize, (x,), V)
+    return r
+    """
+    program = module(body, 'x: R.Tensor((n,), "int32"), y: R.Tensor((m,), "int32"), c: R.Tensor((), "bool")')
+    result(program, X, X[:2], np.array(True))
+    result(program, X, X[:0], np.array(False))
+    assert all("division by zero" in it for it in failure(program, X, X[:0], np.array(True)))

@@ -11,7 +11,7 @@ from itertools import count
 from operator import is_, itemgetter
 from typing import Final, TypeVar
 
-from tirc.ir.expr import Buffer, BufferUse, Expr, Var
+from tirc.ir.expr import DIVISIONS, Binary, Buffer, BufferUse, Const, Expr, Select, Var
 from tirc.ir.stmt import (
     Alloc,
     Assert,
@@ -284,6 +284,20 @@ class _Cloner(Rewriter):
 
 def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
     return Rewriter(values).expr(expr)
+
+
+class _TotalDivisions(Rewriter):
+    def expr(self, expr: Expr) -> Expr:
+        expr = self.operands(expr)
+        if isinstance(expr, Binary) and expr.op in DIVISIONS and not isinstance(expr.b, Const):
+            zero = Const(0, expr.dtype)
+            return Select(Binary("==", expr.b, zero), zero, expr)
+        return expr
+
+
+def with_total_divisions(size: Expr) -> Expr:
+    """`size` with 0 for each division by zero, to make room ahead of code that may never run."""
+    return _TotalDivisions().expr(size)
 
 
 def clone(body: Body, values: Mapping[Var, Expr] | None = None) -> Body:

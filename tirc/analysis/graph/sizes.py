@@ -40,6 +40,7 @@ from tirc.ir.graph_types import (
     tensor_of,
     type_of,
 )
+from tirc.ir.rewrite import with_total_divisions
 
 #: Memory is reserved for a bounded size only if that takes no more than this.
 MAX_RESERVED: Final = 1 << 32
@@ -194,7 +195,8 @@ class GraphSizes:
         return _TYPICAL if value is None else max(value, 0)
 
     def expr(self, form: Linear) -> Expr:
-        return widen(to_expr(form, self.entry, INT64))
+        """A size or an offset, to be worked out at the start, whichever arms then run."""
+        return widen(with_total_divisions(to_expr(form, self.entry, INT64)))
 
     def decide(self, condition: Expr) -> bool | None:
         return self.facts.decide(condition)

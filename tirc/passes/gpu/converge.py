@@ -35,9 +35,14 @@ def when(guard: Expr, body: Body) -> Body:
     return body if guard == TRUE or not body else (If(guard, body),)
 
 
+def _is_harmless(stmt: Stmt) -> bool:
+    """Whether any thread may work out the statement's own expressions."""
+    return not reads_memory(*stmt.exprs) and not any(map(Facts().may_divide_by_zero, stmt.exprs))
+
+
 def declared_for_all(stmt: Stmt, guard: Expr) -> Stmt:
     """A declaration that only the threads under `guard` use, in a form that harms none of the others."""
-    is_harmless = not reads_memory(*stmt.exprs) and not any(map(Facts().may_divide_by_zero, stmt.exprs))
+    is_harmless = _is_harmless(stmt)
     if guard == TRUE or shuffle_call(stmt):
         return stmt
     if is_harmless and isinstance(stmt, View) and isinstance(place := stmt.data, AddressOf) and guard.exact:
@@ -69,7 +74,7 @@ def converged(body: Body, variation: Variation, guard: Expr = TRUE) -> Body:
 
 
 def _through(stmt: Stmt, variation: Variation, guard: Expr) -> Body:
-    is_uniform = not variation.touches(stmt) and (guard == TRUE or not reads_memory(*stmt.exprs))
+    is_uniform = not variation.touches(stmt) and (guard == TRUE or _is_harmless(stmt))
     if isinstance(stmt, If) and not is_uniform:
         condition, named = stmt.condition, list[Stmt]()
         if not condition.exact:

@@ -23,7 +23,7 @@ from tirc.passes.gpu.outline import is_declaration, reads_memory
 
 def split_grid(accesses: Accesses, region: Stmt, context: Context) -> tuple[list[For], Body]:
     """The loops of the grid, and what each block does."""
-    known = next(it for it in accesses.sites if it.stmt is region).facts.scope
+    launch = next(it for it in accesses.sites if it.stmt is region).facts
     grid: dict[Var, For] = {}
     spine = set(_spine(region))
     for loop in statements((region,)):
@@ -31,7 +31,9 @@ def split_grid(accesses: Accesses, region: Stmt, context: Context) -> tuple[list
             try:
                 if loop not in spine:
                     raise InOrder([loop], "it is only a part of its kernel")
-                _require_independent(accesses, loop, list(grid.values()), known)
+                if loop is not region and launch.may_divide_by_zero(loop.stop):
+                    raise InOrder([loop], "its extent may divide by zero at the launch")
+                _require_independent(accesses, loop, list(grid.values()), launch.scope)
                 grid[loop.var] = loop
             except InOrder as refusal:
                 if int_value(loop.stop) != 1:

@@ -20,6 +20,7 @@ from tirc.errors import TircError
 from tirc.ir import AddressOf, Alloc, Buffer, Expr, Stmt, Var, View
 from tirc.ir.build import binary, int_value, integer, widen
 from tirc.ir.collective import Digit, count, number
+from tirc.ir.rewrite import with_total_divisions
 from tirc.passes.gpu.binding import Binding, Bindings
 
 #: A temporary of more bytes than this goes to global memory, unless the program says "shared".
@@ -69,7 +70,7 @@ def room_for(buffer: Buffer, facts: Facts, known: frozenset[Var]) -> Expr:
     if most.volatile or not all(it.exact for it in buffer.layout):
         message = f"the size of {buffer.name} is found inside a kernel, which cannot allocate"
         raise TircError(message, buffer.span, hint="give it its greatest size")
-    return to_expr(facts.extreme("max", most, Linear(1)), facts)
+    return with_total_divisions(to_expr(facts.extreme("max", most, Linear(1)), facts))
 
 
 def slice_of(alloc: Alloc, room: Expr, copies: Expr, which: Expr, scope: str) -> tuple[Alloc, View]:
