@@ -20,6 +20,7 @@ from tirc.analysis.scope import entry_facts, facts_after, facts_inside, guarded_
 from tirc.analysis.wmma import is_window, tiles
 from tirc.arith import ONE, ZERO, Facts, Linear
 from tirc.arith.linear import Opaque
+from tirc.arith.unparse import unwrapped
 from tirc.ir import (
     INT64,
     AccessPtr,
@@ -501,6 +502,13 @@ def accesses_of(func: PrimFunc) -> Accesses:
         _LATEST[func.name] = func
         found = _KNOWN[func] = Accesses(func)
     return found
+
+
+def first_value(func: PrimFunc, loop: For) -> Expr:
+    """What can stand for the variable of one of `func`'s loops in its first iteration."""
+    if int_value(loop.start) is not None:
+        return loop.start
+    return unwrapped(loop.start, accesses_of(func).loop_sites[loop.var].facts)
 
 
 def storage_bytes(storage: Buffer, facts: Facts) -> Linear:

@@ -13,7 +13,7 @@ from tirc.analysis.pairs import Touch, symbolic_radices
 from tirc.arith import Facts, Formula, Linear, Test, to_expr
 from tirc.arith.linear import is_volatile
 from tirc.arith.sets import System, solve
-from tirc.ir import INT64, Binary, Buffer, Expr, For, Load, Match, Store
+from tirc.ir import INT64, Binary, Buffer, Const, Expr, For, Load, Match, Store
 from tirc.ir.build import binary, integer, widen
 from tirc.ir.wmma import SIDE
 
@@ -37,7 +37,10 @@ class Limit(NamedTuple):
 
     @property
     def conditions(self) -> tuple[Expr, Expr]:
-        return binary("<=", self.start, self.value), binary("<", self.value, self.extent)
+        value, extent = self.value, self.extent
+        if not extent.exact or (value.dtype.kind == "uint" and not isinstance(extent, Const)):
+            value, extent = widen(value), widen(extent)  # or the index wraps, or a negative extent does
+        return binary("<=", self.start, value), binary("<", value, extent)
 
 
 def limits(accesses: Accesses, access: Access) -> Iterator[Limit]:

@@ -6,15 +6,23 @@ from collections.abc import Iterable
 
 from tirc.arith import Facts, Linear
 from tirc.ir import Binary, Buffer, Expr, Match, Ramp, Var
-from tirc.ir.build import binary, cast, int_value, integer, times
+from tirc.ir.build import binary, cast, int_value, integer, times, widen
+
+
+def _dimensions(buffer: Buffer) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
+    """The shape and the declared strides. A value among them makes products wrap, so then all are int64."""
+    if all(expr.exact for expr in (*buffer.shape, *buffer.strides)):
+        return buffer.shape, buffer.strides
+    return tuple(map(widen, buffer.shape)), tuple(map(widen, buffer.strides))
 
 
 def strides_of(buffer: Buffer) -> tuple[Expr, ...]:
     """The declared strides, or those of row-major order."""
-    if buffer.strides or not buffer.shape:
-        return buffer.strides
+    shape, declared = _dimensions(buffer)
+    if declared or not shape:
+        return declared
     strides: list[Expr] = [integer(1)]
-    for extent in buffer.shape[:0:-1]:
+    for extent in shape[:0:-1]:
         strides.append(times(extent, strides[-1]))
     return tuple(strides[::-1])
 
@@ -35,9 +43,10 @@ def flat_index(buffer: Buffer, indices: Iterable[Linear], facts: Facts) -> Linea
 
 def element_count(buffer: Buffer) -> Expr:
     """The elements from the buffer's first to its last, with the gaps that strides leave."""
-    if buffer.strides:
-        return binary("+", position(buffer, tuple(binary("-", extent, 1) for extent in buffer.shape)), 1)
-    return times(buffer.shape[0], strides_of(buffer)[0]) if buffer.shape else integer(1)
+    shape, strides = _dimensions(buffer)
+    if strides:
+        return binary("+", position(buffer, tuple(binary("-", extent, 1) for extent in shape)), 1)
+    return times(shape[0], strides_of(buffer)[0]) if shape else integer(1)
 
 
 def offset_multiple(buffer: Buffer) -> int:

@@ -149,6 +149,11 @@ class Facts(Algebra):
         """The variables of forms that keep one value throughout a statement at this point."""
         return frozenset(var for var in self.domains if not isinstance(var, _Lane))
 
+    def may_be_huge(self, form: Linear) -> bool:
+        """Whether `form` has an int64 parameter that is no extent, which callers may set to its limit."""
+        given = (self.domains[var] for var in form.vars & self.sizes if var.dtype is INT64)
+        return any(it.low.constant < 0 and it.high.constant == INT64.limits[1] for it in given)
+
     def index(self, expr: Expr) -> Linear:
         """The integer that `expr` is in an index position."""
         if not expr.exact:

@@ -21,7 +21,8 @@ from tirc.arith.linear import (
     vars_of,
 )
 from tirc.ir import INT32, INT64, Broadcast, Cast, Const, DType, Expr, Ramp, Select, Var
-from tirc.ir.build import FALSE, TRUE, all_of, any_of, binary, cast, integer, negate
+from tirc.ir.build import FALSE, TRUE, all_of, any_of, binary, cast, integer, negate, widen
+from tirc.ir.walk import variables
 
 
 def natural_dtype(*forms: Linear) -> DType:
@@ -37,6 +38,15 @@ def to_expr(form: Linear, facts: Facts, dtype: DType | None = None) -> Expr:
     """
     expr = _sum(form, facts, dtype or natural_dtype(form))
     return expr if dtype is None or expr.dtype is dtype else Cast(dtype, expr)
+
+
+def unwrapped(expr: Expr, facts: Facts) -> Expr:
+    """What can stand for a loop variable or an axis that has the value `expr`: it wraps only at the end."""
+    if not expr.exact or facts.never_wraps_inside(expr):
+        return expr
+    # A let that wraps does so before it is widened, so its own value must take its place.
+    is_direct = all(map(facts.never_wraps_inside, variables(expr))) or facts.may_divide_by_zero(expr)
+    return cast(widen(expr if is_direct else to_expr(facts.index(expr), facts)), expr.dtype)
 
 
 def to_lanes(form: Linear, facts: Facts, dtype: DType) -> Expr | None:

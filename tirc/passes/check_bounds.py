@@ -18,6 +18,7 @@ from tirc.analysis.dependence import Iteration, describe_iteration, describe_siz
 from tirc.analysis.scope import entry_facts
 from tirc.arith import Facts, Junction, Test, to_condition
 from tirc.arith.algebra import evaluate
+from tirc.arith.linear import junction
 from tirc.arith.simplify import simplify_value
 from tirc.errors import TircError, note
 from tirc.ir import (
@@ -42,6 +43,7 @@ from tirc.ir.rewrite import map_numbered, update
 from tirc.ir.walk import subexprs
 from tirc.ir.wmma import wmma_call
 from tirc.passes.base import Context, Pass
+from tirc.passes.fixed_layouts import with_fixed_layouts
 from tirc.passes.split_edges import SPLIT
 
 
@@ -56,6 +58,7 @@ class CheckBounds(Pass):
     runtime: bool = True
 
     def run(self, func: PrimFunc, context: Context) -> PrimFunc:
+        func = with_fixed_layouts(func)
         accesses = accesses_of(func)
         # A piece of a split loop may run only for the sizes that fail, though the whole loop had good ones.
         refuses = {SPLIT, PARTITIONED}.isdisjoint(dict(func.attrs)) or not entry_facts(func).sizes
@@ -174,6 +177,9 @@ def _before_loops(accesses: Accesses, access: Access, demands: list[Expr]) -> tu
         isinstance(atom, Var) and atom in facts.domains for form in forms for atom in form.terms
     ):
         return None
-    holds = Junction("and", tuple(Test(facts.least(form, running)) for form in forms))
+    # The worst iteration implies the best, unless its index overflows.
+    ends = [facts.greatest(form, running) for form in forms if facts.may_be_huge(form)]
+    holds = junction("and", map(Test, (*ends, *(facts.least(form, running) for form in forms))))
     formula = Junction("or", (*(Test(it.low - it.high - 1) for it in domains), holds))
-    return site, to_condition(site.facts.reduce(formula), site.facts)
+    condition = to_condition(site.facts.reduce(formula), site.facts)
+    return (site, condition) if condition.exact else None  # an unsigned or a narrow size would make it wrap

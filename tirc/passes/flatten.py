@@ -40,6 +40,7 @@ from tirc.ir.rewrite import update
 from tirc.ir.walk import expressions, statements
 from tirc.ir.wmma import SIDE, fragments, is_fragment, wmma_call
 from tirc.passes.base import Context, Pass
+from tirc.passes.fixed_layouts import with_fixed_layouts
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Flatten(Pass):
 
     def run(self, func: PrimFunc, context: Context) -> PrimFunc:
         self.require_no(func, Block, "blocks", "remove-blocks")
+        func = with_fixed_layouts(func)
         whole = {node.buffer for node in expressions(func.body) if isinstance(node, Data) and node.whole}
         numbered, tiled = _fragment_buffers(func)
         flattener = _Flattener(entry_facts(func), whole | set(func.buffers) | (numbered - tiled), tiled)
@@ -112,7 +114,7 @@ class _Flattener(ScopedRewriter):
         if buffer.strides:  # an empty one would end before it starts
             count = self.facts.extreme("max", count, Linear(0))
         dtype = natural_dtype(count, *map(self.facts.index, buffer.shape))
-        dtype = INT64 if any(extent.dtype is INT64 for extent in buffer.shape) else dtype
+        dtype = INT64 if any(it.dtype is INT64 or not it.exact for it in buffer.shape) else dtype
         offset = buffer.offset if buffer.offset is None or lanes == 1 else binary("*", buffer.offset, lanes)
         shape = (to_expr(count, self.facts, INT64 if count.constant > dtype.limits[1] else dtype),)
         self.flat[buffer] = replace(
@@ -156,7 +158,7 @@ class _Flattener(ScopedRewriter):
         if buffer.dtype.lanes > 1:
             first = self._position(buffer, indices)
             return Ramp(first, integer(1, first.dtype), buffer.dtype.lanes)
-        if indices and isinstance(last := indices[-1], Ramp):
+        if indices and isinstance(last := indices[-1], Ramp) and last.dtype.is_index:
             first = self._position(buffer, (*indices[:-1], last.base))
             stride = simplify_index(binary("*", last.stride, strides_of(buffer)[-1]), self.facts)
             if first.exact == stride.exact or int_value(stride) is not None:

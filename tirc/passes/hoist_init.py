@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from tirc.analysis.access import accesses_of
+from tirc.analysis.access import accesses_of, first_value
 from tirc.analysis.dependence import obstacle
 from tirc.analysis.scope import may_jump, runs
 from tirc.arith import Facts
@@ -38,7 +38,7 @@ class HoistInit(Pass):
             if not _has_fixed_bounds(loop) or (found := _take_first(func, loop, loop.body)) is None:
                 return (loop,)
             first = _when([TRUE if Facts().decide(runs(loop)) else runs(loop)], found[0])
-            return *clone(first, {loop.var: loop.start}), replace(loop, body=found[1])
+            return *clone(first, {loop.var: first_value(func, loop)}), replace(loop, body=found[1])
 
         return update(func, body=map_statements(func.body, hoist))
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 
 from tirc.analysis.scope import ScopedRewriter, entry_facts
 from tirc.arith import Facts
+from tirc.arith.unparse import unwrapped
 from tirc.ir import (
     REDUCE,
     Alloc,
@@ -34,7 +35,7 @@ from tirc.ir import (
     Str,
     Var,
 )
-from tirc.ir.build import cast, integer, widen
+from tirc.ir.build import cast, integer
 from tirc.ir.rewrite import with_attr
 from tirc.ir.walk import subexprs, variables
 from tirc.passes.base import Context, Pass
@@ -91,8 +92,7 @@ class _Remover(ScopedRewriter):
                 lets.append(self.let(Let(axis.var, value, block.span), cast(value, axis.var.dtype)))
             else:
                 # An axis is exact wherever it is used, so its value must not wrap on the way.
-                value = value if self.facts.never_wraps_inside(value) else widen(value)
-                self.values[axis.var] = cast(value, axis.var.dtype)
+                self.values[axis.var] = cast(unwrapped(value, self.facts), axis.var.dtype)
         self.marked |= self.reducing
         body = (*lets, *self.body(block.body))
         self.facts, self.reducing = facts, reducing

@@ -85,6 +85,9 @@ class _Simplifier(ScopedRewriter):
                 )
             case For(_, start, stop):
                 return update(stmt, start=self._index(start), stop=self._index(stop))
+            case Let(var, value) if not var.exact:
+                new = self.expr(value)  # if it were exact, what uses the name would stop wrapping
+                return self.let(stmt, self._renamed(value) if new.exact else new)
         return super().header(stmt)
 
     def stmt(self, stmt: Stmt) -> Iterable[Stmt]:

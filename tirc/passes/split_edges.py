@@ -108,7 +108,7 @@ class _RowSplitter(ScopedRewriter):
                 case Binary("//" | "%" as op, dividend, Const(row)) if node.exact and row >= 2 * lanes:
                     first = inside.index(dividend) - Linear.of(loop.var) + start
                     is_known = node.dtype.lanes == 1 and first.vars <= facts.scope and is_plain(first)
-                    if is_known and inside.never_wraps_inside(node):
+                    if is_known and all(map(inside.never_wraps_inside, (node, loop.start))):
                         base, lane = to_expr(first, facts, node.dtype), binary("-", loop.var, loop.start)
                         digit = binary(op, base, node.b)
                         simpler[node] = digit if op == "//" else binary("+", digit, cast(lane, node.dtype))
@@ -133,7 +133,7 @@ class _Splitter(ScopedRewriter):
         steady = _steady_state(loop, self.facts)
         if not steady or loop.kind is LoopKind.UNROLLED or not _may_copy(loop, self.path):
             return (self.parts(loop),)
-        allowed = self.facts.sizes | {loop.var}
+        allowed = {var for var in (*self.facts.sizes, loop.var) if var.exact}  # with others a bound wraps
         bounds = [form for form in steady if form.vars <= allowed and _slope(form, loop.var)]
         if loop.kind is not LoopKind.SERIAL or loop.step != 1 or not bounds:
             return (self._versioned(loop, steady),)
@@ -178,12 +178,16 @@ def _slope(form: Linear, var: Var) -> int | None:
 
 def _narrowed(loop: For, forms: Iterable[Linear], facts: Facts) -> tuple[Linear, Linear]:
     """The start and stop of the iterations in which each of `forms`, linear in the loop, is at least 0."""
-    low, high = facts.index(loop.start), facts.index(loop.stop)
+    low = facts.index(loop.start)
+    high = stop = facts.index(loop.stop)
     for form in forms:
+        edge = facts.threshold(form, loop.var)
+        if facts.may_be_huge(edge):  # `min(k, n - 1) + 1` does not overflow, as `min(k + 1, n)` would
+            edge = facts.extreme("min", edge - edge.constant, stop - edge.constant) + edge.constant
         if form.terms[loop.var] > 0:
-            low = facts.extreme("max", low, facts.threshold(form, loop.var))
+            low = facts.extreme("max", low, edge)
         else:
-            high = facts.extreme("min", high, facts.threshold(form, loop.var))
+            high = facts.extreme("min", high, edge)
     return low, high
 
 

@@ -10,11 +10,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Final
 
+from tirc.analysis.access import first_value
 from tirc.analysis.scope import may_jump, trip_count
 from tirc.arith import Facts
 from tirc.arith.simplify import can_drop
-from tirc.ir import Const, Expr, For, LoopKind, PrimFunc, Select, Stmt
-from tirc.ir.build import binary, chain, integer
+from tirc.ir import Expr, For, LoopKind, PrimFunc, Select, Stmt
+from tirc.ir.build import binary, cast, chain, int_value, integer
 from tirc.ir.rewrite import Rewriter, clone, map_statements, update
 from tirc.ir.walk import size, statements, variables
 from tirc.passes.base import Context, Pass
@@ -53,18 +54,16 @@ class Unroll(Pass):
                 reason = f"unrolling would add more than {MAX_NODES:,} operations to {func.name}"
             else:
                 budget -= growth
-                return _copies(loop, range(0, trips * loop.step, loop.step))
+                return _copies(loop, first_value(func, loop), range(0, trips * loop.step, loop.step))
             context.remark(loop.span, f"loop {loop.var.name} is not unrolled: {reason}")
             return (replace(loop, kind=LoopKind.SERIAL),)
 
         return update(func, body=map_statements(func.body, unroll))
 
 
-def _copies(loop: For, offsets: range) -> Iterable[Stmt]:
-    start, dtype = loop.start, loop.var.dtype
-    values = (
-        Const(start.value + n, dtype) if isinstance(start, Const) else binary("+", start, n) for n in offsets
-    )
+def _copies(loop: For, start: Expr, offsets: range) -> Iterable[Stmt]:
+    first, dtype = int_value(start), loop.var.dtype
+    values = (binary("+", start, n) if first is None else cast(integer(first + n), dtype) for n in offsets)
     body = tuple(stmt for value in values for stmt in clone(loop.body, {loop.var: value}))
     body = _Tables().body(body)
     if not loop.reduces or not body:

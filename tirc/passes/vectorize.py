@@ -21,8 +21,10 @@ from tirc.analysis.scope import facts_after, facts_inside, guard_of, trip_count
 from tirc.arith import Facts, Test
 from tirc.arith.linear import Formula
 from tirc.arith.simplify import simplify_value
+from tirc.arith.unparse import unwrapped
 from tirc.errors import Span, TircError
 from tirc.ir import (
+    INT32,
     Alloc,
     Assert,
     Attr,
@@ -170,10 +172,12 @@ class _Lanes:
 
     def __init__(self, accesses: Accesses, loop: For, first: Expr, lanes: int) -> None:
         self.accesses, self.loop, self.lanes = accesses, loop, lanes
+        outside = accesses.loop_sites[loop.var].facts
+        first = unwrapped(first, outside)
         self.values: dict[Var, Expr] = {loop.var: Ramp(first, integer(loop.step, first.dtype), lanes)}
         self.private: dict[Buffer, Buffer] = {}
         #: What holds in every lane, masked or not, in terms of the scalar loop.
-        self.facts: Facts = facts_inside(accesses.loop_sites[loop.var].facts, loop)
+        self.facts: Facts = facts_inside(outside, loop)
         self.overruns = False  # whether some lanes lie past the loop's end
 
     def run(self, mask: Expr | None) -> Body:
@@ -278,8 +282,9 @@ class _Lanes:
             raise _Scalar(f"{buffer.name} has no dimension for the lanes")
         if buffer not in self.private:
             return buffer, new
-        lanes = Ramp(integer(0, new[0].dtype.scalar), integer(1, new[0].dtype.scalar), self.lanes)
-        row = self._binary("*", new[0], integer(self.lanes, new[0].dtype.scalar), span)
+        at = new[0] if new[0].dtype.is_index else cast(new[0], INT32)  # a narrow type could not hold the row
+        lanes = Ramp(integer(0, at.dtype.scalar), integer(1, at.dtype.scalar), self.lanes)
+        row = self._binary("*", at, integer(self.lanes, at.dtype.scalar), span)
         return self.private[buffer], (self._binary("+", row, lanes, span),)
 
     def expr(self, expr: Expr, mask: Expr | None) -> Expr:
