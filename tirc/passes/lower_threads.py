@@ -28,7 +28,6 @@ from tirc.ir import (
     AddressOf,
     Alloc,
     Attr,
-    Binary,
     Block,
     Body,
     Buffer,
@@ -44,15 +43,13 @@ from tirc.ir import (
     LoopKind,
     Module,
     PrimFunc,
-    Select,
     Stmt,
     Store,
     View,
     While,
 )
-from tirc.ir.build import FALSE, all_of, any_of, binary, cast, int_value, integer, widen
-from tirc.ir.expr import DIVISIONS
-from tirc.ir.rewrite import Rewriter, clone, map_statements, update
+from tirc.ir.build import FALSE, all_of, any_of, binary, cast, integer, widen
+from tirc.ir.rewrite import clone, map_statements, update, with_total_divisions
 from tirc.ir.shuffles import shuffle_call
 from tirc.ir.walk import declared, expressions, statements, variables
 from tirc.passes.base import Context, Pass
@@ -109,16 +106,6 @@ class _Cell:
         return binary("==", self.value, value)
 
 
-class _NeverFailing(Rewriter):
-    """For a size that is worked out even if its declaration is not reached, when a divisor may be zero."""
-
-    def expr(self, expr: Expr) -> Expr:
-        expr = self.operands(expr)
-        if isinstance(expr, Binary) and expr.op in DIVISIONS and not int_value(expr.b):
-            return expr.with_args((expr.a, Select(binary("==", expr.b, 0), integer(1, expr.b.dtype), expr.b)))
-        return expr
-
-
 class _Turns:
     """Rewrites one thread loop so that a thread can stop at a barrier and later go on from it."""
 
@@ -155,7 +142,7 @@ class _Turns:
         threads, thread = (
             binary("ceildiv", binary("-", end, loop.start), loop.step) for end in (loop.stop, loop.var)
         )
-        count = _NeverFailing().expr(widen(element_count(buffer)))
+        count = with_total_divisions(widen(element_count(buffer)))
         storage = Buffer(buffer.name, buffer.dtype.scalar, (_scalars(threads, count, buffer),))
         self.outside.append(Alloc(storage, span=alloc.span))
         return View(buffer, AddressOf(storage, (_scalars(thread, count, buffer),)), alloc.span)
