@@ -13,7 +13,7 @@ from typing import Final
 
 from tirc.analysis.arenas import BYTE
 from tirc.analysis.graph.calls import pair_up
-from tirc.analysis.graph.memory import Memory
+from tirc.analysis.graph.memory import Memory, Root
 from tirc.analysis.graph.sizes import GraphSizes, demands
 from tirc.backend.llvm.storages import Launcher
 from tirc.backend.packed import extern_call
@@ -37,6 +37,7 @@ from tirc.ir import (
     Let,
     Load,
     Module,
+    Not,
     Stmt,
     Store,
     Var,
@@ -45,7 +46,7 @@ from tirc.ir import (
 from tirc.ir import graph as nodes
 from tirc.ir.build import all_of, binary, cast, widen
 from tirc.ir.graph import Graph, Operand, Tensor, Tree, Value, leaves, resolve
-from tirc.ir.graph_types import bytes_of, leaves_of, product, shaped_like, size, sizes_of, type_of
+from tirc.ir.graph_types import bytes_of, describe, leaves_of, product, shaped_like, size, sizes_of, type_of
 from tirc.ir.rewrite import substitute
 from tirc.ir.walk import variables
 
@@ -65,7 +66,7 @@ class Launching:
         self._module, self._graph = module, graph
         self._sizes, self._memory = GraphSizes(graph), Memory(module, graph)
         params = self._sizes.signature.params
-        known = {*params, *self._sizes.signature.sizes}
+        self._known = known = {*params, *self._sizes.signature.sizes}
         self._types = leaves_of(type_of(graph.result))
         #: The sizes of the result that only the run decides, in the order of the array that receives them.
         self.late = [var for var in variables(*sizes_of(tuple(self._types))) if var not in known]
@@ -148,14 +149,40 @@ class Launching:
 
     def _steps(self, body: nodes.Steps) -> list[Stmt]:
         out: list[Stmt] = []
-        for binding in nodes.in_order(body):
+        steps = list(nodes.in_order(body))
+        for at, binding in enumerate(steps):
             if isinstance(binding, nodes.MatchCast):
                 for var, (value,) in self._sizes.bound[binding].items():
                     self._let(var, self._size(value), out)
             for condition, message in demands(binding, self._graph):
                 self._require(condition, message, binding.span, out)
+            for root in self._memory.born.get(binding, ()):
+                if root in self._memory.homes and not self._surely_fits(root):
+                    out += self._room_check(root, steps[at + 1 :])
             self._buffers[binding.value] = self._binding(binding, out)
         return out
+
+    def _surely_fits(self, root: Root) -> bool:
+        own, room = root.tensor.shape, self.shapes[self._memory.homes[root]]
+        conditions = (binary("<=", product(own), product(room)), *(binary(">=", it, 0) for it in room))
+        return own == room or all(map(self._sizes.decide, conditions))
+
+    def _room_check(self, root: Root, later: Sequence[nodes.Binding]) -> list[Stmt]:
+        """A result's array has the shape that casts and reshapes give it, and is written before they check.
+
+        If `root` is too large for it, one of them is bound to fail, and so it fails now.
+        """
+        home, failures = self._memory.homes[root], list[Stmt]()
+        known = self._known | self._values.keys()
+        for step in later:
+            if isinstance(step, nodes.MatchCast | nodes.Reshape):
+                for condition, message in demands(step, self._graph):
+                    is_own = any(root in ref.roots for ref in self._memory.refs(step.value))
+                    if is_own and variables(condition).keys() <= known:
+                        self._require(condition, message, step.span, failures)
+        fits = binary("<=", self._size(product(root.tensor.shape)), product(self._outputs[home].shape))
+        message = f"{describe(root.tensor)} has too many elements to become {describe(self._types[home])}"
+        return [If(Not(fits), tuple(failures), ()), Assert(fits, message, span=root.value.span)]
 
     def _binding(self, binding: nodes.Binding, out: list[Stmt]) -> Tree[Buffer | None]:
         value, args = binding.value, binding.args

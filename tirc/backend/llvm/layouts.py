@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from tirc.analysis.layout import element_count
 from tirc.analysis.scope import entry_facts
@@ -20,6 +20,9 @@ from tirc.ir import FLOAT64, INT64, Binary, Buffer, Cast, Const, Data, Expr, Pri
 from tirc.ir.build import binary, cast, widen
 from tirc.ir.rewrite import substitute
 from tirc.ir.walk import variables
+
+#: An estimate from here on may stand for a number that int64 cannot hold.
+_TOO_LARGE: Final = float(INT64.limits[1] // 2)
 
 
 class Layout(NamedTuple):
@@ -42,10 +45,20 @@ def size_of(frame: Expressions, buffer: Buffer) -> Value | int:
         return known
     shape = [_estimate(frame, extent) for extent in buffer.shape]
     count = binary("*", element_count(_in_int64(buffer)), buffer.dtype.bytes)
-    size = frame.fn.select(_estimate(frame, count) < float(INT64.limits[1] // 2), frame.index(count), -1)
+    size = frame.fn.select(_estimate(frame, count) < _TOO_LARGE, frame.index(count), -1)
     for extent in shape:
         size = frame.fn.select(extent > 0, size, 0)
     return size
+
+
+def may_wrap(frame: Expressions, expr: Expr) -> Value:
+    """Whether an index, or one that a condition compares, may be more than an i64 holds."""
+    if not isinstance(expr, Binary | Cast) or not expr.exact:
+        return frame.fn.const(I1, 0)
+    if isinstance(expr, Binary) and expr.dtype.is_bool:
+        return may_wrap(frame, expr.a) | may_wrap(frame, expr.b)
+    estimate = _estimate(frame, expr)
+    return (estimate > _TOO_LARGE) | (estimate < -_TOO_LARGE)
 
 
 def _in_int64(buffer: Buffer) -> Buffer:
@@ -56,7 +69,7 @@ def _in_int64(buffer: Buffer) -> Buffer:
 def _estimate(frame: Expressions, index: Expr) -> Value:
     """An index as a double, which does not wrap where a product of sizes would."""
     match index:
-        case Binary("+" | "-" | "*" as op, a, b) if index.dtype is INT64 or index.exact:
+        case Binary("+" | "-" | "*" | "min" | "max" as op, a, b) if index.dtype is INT64 or index.exact:
             return frame.unit.operators.binary(op, FLOAT64, _estimate(frame, a), _estimate(frame, b))
         case Cast(value) if index.exact:
             return _estimate(frame, value)
@@ -149,6 +162,8 @@ def bind_sizes(
             refused = fn.const(I1, 1)
         for declared, actual, matters in equations:
             differs = frame.index(declared).ne(actual)
+            if declared.args:
+                differs |= may_wrap(frame, declared)
             refused |= differs if matters is None else differs & matters
         promised = entry_facts(func)
         for var in (var for var in own if var.dtype.is_index and var.dtype.lanes == 1):

@@ -18,7 +18,7 @@ from tirc.backend.llvm.calls import Calls, signature
 from tirc.backend.llvm.closure import Closure
 from tirc.backend.llvm.emit import I1, I8, I32, I64, PTR, Block, Function, Symbol, Value
 from tirc.backend.llvm.emit import VOID as NOTHING
-from tirc.backend.llvm.layouts import size_of
+from tirc.backend.llvm.layouts import may_wrap, size_of
 from tirc.backend.llvm.long_bodies import Part, in_parts, side_by_side
 from tirc.backend.llvm.memory import Memory
 from tirc.backend.llvm.operators import (
@@ -190,6 +190,8 @@ class Statements(Calls):
             case While():
                 self._while(stmt)
             case Assert(condition, message):
+                if self.storages.launches:  # a graph's kernels trust the sizes that it has checked
+                    self.refuse_if(may_wrap(self, condition), "a size is too large", stmt.span)
                 message = f"assertion failed: {message}" if message else "assertion failed"
                 self.refuse_if(~every_lane(self.value(condition)), message, stmt.span)
             case Evaluate(Call(_, name, args=(Load(buffer, (index,)),))) if name == PREFETCH:
