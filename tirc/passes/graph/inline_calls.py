@@ -97,6 +97,9 @@ class _Inliner:
         self._caller = caller
         self._attrs = caller.attrs
         self._names = {it.name for it in caller.params} | {var.name for var in named_sizes(caller)}
+        for side in _SIDES:  # bounds go by name, so one that names no size must not come to name one
+            bounds = dict(caller.attrs).get(f"tir_var_{side}_bound")
+            self._names.update(bounds if isinstance(bounds, Mapping) else ())
         self._count = 0
         #: The sizes that have a value at the current place, as an ordered set.
         self.bound = variables(*sizes_of(parameter_types(caller)))

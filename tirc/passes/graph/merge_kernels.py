@@ -6,10 +6,11 @@ A private kernel that nothing calls any more is dropped.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from math import isnan
 
 from tirc.analysis.effects import called_by
 from tirc.analysis.scope import declared_bound
-from tirc.ir import Block, Module, PrimFunc, Var
+from tirc.ir import Block, Const, Module, PrimFunc, Var
 from tirc.ir.build import int_value
 from tirc.ir.equal import fingerprint
 from tirc.ir.graph import Binding, CallOut, Invoke, map_bindings
@@ -56,10 +57,15 @@ def _nameless(kernel: PrimFunc) -> PrimFunc:
 
 
 def _sketch(kernel: PrimFunc) -> object:
-    """What tells most kernels apart at a fraction of the cost, and the bounds, which go by name."""
+    """What tells most kernels apart at a fraction of the cost, and what a fingerprint leaves out.
+
+    That is the bounds, which go by name, and the sign of a NaN, which `T.copysign` shows.
+    """
+    nodes = list(expressions(kernel.body))
     sizes = [var for var in (*kernel.params, *kernel.sizes) if isinstance(var, Var)]
     return (
         tuple(tuple(map(int_value, buffer.shape)) for buffer in kernel.buffers),
         tuple(declared_bound(kernel.attrs, var, side) for var in sizes for side in ("lower", "upper")),
-        sum(1 for _ in expressions(kernel.body)),
+        len(nodes),
+        tuple(it for it in nodes if isinstance(it, Const) and it.dtype.is_float and isnan(it.value)),
     )
