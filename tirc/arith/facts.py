@@ -316,6 +316,8 @@ class Facts(Algebra):
         down = self.divmod(a, b)
         if op in ("//", "%") or (op != "ceildiv" and self.nonnegative(a)):
             return down[0] if op in ("//", "/") else down[1] * sign
+        if op == "ceildiv" and (self.may_be_huge(a) or self.may_be_huge(b)):
+            return down[0] + self.extreme("min", down[1], ONE)  # `a + b - 1` could overflow
         up = self.divide(a + b - 1, b)
         if op == "ceildiv":
             return up

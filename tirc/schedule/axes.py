@@ -19,6 +19,7 @@ from tirc.ir import Axis, Block, Expr, For, PrimFunc, Stmt, Var
 from tirc.ir.rewrite import substitute
 from tirc.ir.walk import statements, variables
 from tirc.schedule.inverse import solve
+from tirc.schedule.iteration import stand_ins
 
 
 def with_closed_blocks(func: PrimFunc) -> PrimFunc:
@@ -51,7 +52,8 @@ class _Closer(ScopedRewriter):
             else:
                 values[var] = new = Var(f"v{var.name}", var.dtype, var.span)
                 block = replace(block, axes=(*block.axes, self._axis_for(loops[var], new, block)))
-        inner = _Substituter(facts_inside(self.facts, block, expand=False), values)
+        facts = facts_inside(self.facts, block, expand=False)
+        inner = _Substituter(facts, stand_ins(values, block.body, facts))
         reads, writes = inner.regions(block.reads), inner.regions(block.writes)
         return replace(block, reads=reads, writes=writes, body=inner.body(block.body))
 
@@ -78,7 +80,8 @@ class _Substituter(ScopedRewriter):
         form = self.facts.index(expr)
         if not is_plain(form) or not self.facts.never_wraps_inside(expr):
             return expr
-        return to_expr(_with_remainders(form), self.facts, expr.dtype)
+        new = to_expr(_with_remainders(form), self.facts, expr.dtype)
+        return new if self.facts.never_wraps_inside(new) else expr
 
 
 def _with_remainders(form: Linear) -> Linear:

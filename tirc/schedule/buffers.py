@@ -6,15 +6,31 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal, get_args
 
+from tirc.analysis.effects import written_params
 from tirc.analysis.signature import signature
 from tirc.errors import TircError, note
 from tirc.ir import Block, Buffer, Expr, Let, Load, Match, Stmt, Store, Var, View
 from tirc.ir.rewrite import Rewriter, update
-from tirc.ir.walk import is_pointer
+from tirc.ir.walk import has_effects, is_pointer, subexprs
+from tirc.schedule.state import Schedule
 from tirc.schedule.tree import Cursor
 
 Mode = Literal["read", "write"]
 Indices = tuple[Expr, ...]
+
+
+def require_steady_shape(sch: Schedule, buffer: Buffer) -> None:
+    """A step that writes the shape of `buffer` again, somewhere else, must get the same numbers there."""
+    sizes = (*buffer.shape, *buffer.strides)
+    loaded = {it.buffer for it in subexprs(*sizes) if isinstance(it, Load)}
+    if has_effects(*sizes) or (
+        loaded and not loaded <= set(sch.func.buffers) - written_params(sch.module, sch.func)
+    ):
+        raise TircError(
+            f"the shape of {buffer.name} comes from memory that may change",
+            notes=[note("it is declared here", buffer.span)],
+            hint="bind its extents to names above the declaration",
+        )
 
 
 def listed(block: Cursor[Block], mode: Mode) -> list[Buffer]:

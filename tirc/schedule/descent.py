@@ -11,11 +11,11 @@ from dataclasses import replace
 from itertools import pairwise
 
 from tirc.analysis.access import Access, Accesses
-from tirc.analysis.scope import may_jump
+from tirc.analysis.scope import may_jump, runs
 from tirc.analysis.signature import refreshed
 from tirc.arith import Facts
 from tirc.arith.simplify import simplify_index
-from tirc.arith.unparse import to_expr
+from tirc.arith.unparse import to_expr, unwrapped
 from tirc.errors import TircError, note
 from tirc.ir import (
     Attr,
@@ -28,11 +28,11 @@ from tirc.ir import (
     Stmt,
     Var,
 )
-from tirc.ir.build import chain, negate
+from tirc.ir.build import binary, chain, negate
 from tirc.ir.rewrite import Rewriter, clone
 from tirc.ir.walk import declared, has_effects, names_of, statements, variables
 from tirc.schedule.grids import guard
-from tirc.schedule.iteration import is_portable, nest, within
+from tirc.schedule.iteration import is_portable, within
 from tirc.schedule.tree import Cursor, only
 
 
@@ -121,13 +121,20 @@ class Descent:
         """
         values: dict[Var, Expr] = {}
         loops: list[For] = []
-        for loop in self.loops:
-            var = loop.var
+        # Bounds that may fail are evaluated only if the pinned loops around them get to their values.
+        reached: list[Expr] = []
+        shields: dict[Var, Expr | None] = {}
+        for cursor in only(For, self.path):
+            loop, var = cursor.stmt, cursor.stmt.var
             if var in pinned:
-                values[var] = self.inliner(values).expr(pinned[var])
+                values[var] = self.inliner(values).expr(unwrapped(pinned[var], cursor.facts))
+                reached += self.inliner(values).exprs(reaches(loop, pinned[var]))
                 continue
             values[var] = new = var if suffix is None else Var(var.name + suffix, var.dtype, var.span)
             loops.append(self.inlined(replace(self._unguarded(loop, pinned), var=new), values))
+            outside = within(self.top.facts, loops[:-1])
+            if reached and any(not it.exact or outside.may_divide_by_zero(it) for it in loops[-1].exprs):
+                shields[new], reached = guard(reached, outside), []
         facts, rewriter = within(self.top.facts, loops), self.inliner(values)
 
         def moved(expr: Expr) -> Expr:
@@ -139,7 +146,12 @@ class Descent:
         assert isinstance(rewritten, Block)
         axes = tuple(axis._replace(value=it.value) for axis, it in zip(rewritten.axes, axes, strict=True))
         where = guard(map(moved, guards), facts)
-        return nest(loops, (refreshed(replace(rewritten, axes=axes, where=where), facts),))
+        result: Stmt = refreshed(replace(rewritten, axes=axes, where=where), facts)
+        for loop in loops[::-1]:
+            result = replace(loop, body=(result,))
+            if (shield := shields.get(loop.var)) is not None:
+                result = If(shield, (result,), (), loop.span)
+        return result
 
     def _unguarded(self, loop: For, pinned: Mapping[Var, Expr]) -> For:
         """`loop` with bounds that do not count on a `pinned` loop to keep a divisor from being zero."""
@@ -148,6 +160,13 @@ class Descent:
         forms = map(self.facts.index, self.inlined(loop).exprs)
         start, stop = (to_expr(form, self.top.facts, loop.var.dtype) for form in forms)
         return replace(loop, start=start, stop=stop)
+
+
+def reaches(loop: For, value: Expr) -> tuple[Expr, ...]:
+    """That `loop` gets to `value`, which is its start unless its step is 1."""
+    if value == loop.start or loop.step != 1:
+        return (runs(loop),)
+    return binary("<=", loop.start, value), binary("<", value, loop.stop)
 
 
 def copy_of(block: Block, values: Mapping[Var, Expr] | None = None) -> Block:

@@ -13,7 +13,7 @@ from tirc.errors import Span
 from tirc.ir import Alloc, Axis, Block, Body, Buffer, Expr, For, Load, Match, PrimFunc, Stmt, Store, Var, View
 from tirc.ir.build import TRUE, all_of, integer
 from tirc.ir.rewrite import keep, substitute, update
-from tirc.ir.walk import variables
+from tirc.ir.walk import subexprs, variables
 from tirc.schedule.iteration import nest
 from tirc.schedule.tree import Cursor
 
@@ -99,7 +99,10 @@ def allocate(first: Cursor[Stmt], buffers: Sequence[Buffer]) -> PrimFunc:
     allocations = [Alloc(buffer, span=first.stmt.span) for buffer in buffers]
     position = first.position
     entry, extents = entry_facts(first.func), [it for buffer in buffers for it in buffer.shape]
-    if variables(*extents).keys() <= entry.sizes and not any(map(entry.may_divide_by_zero, extents)):
+    may_fail = any(map(entry.may_divide_by_zero, extents)) or any(
+        isinstance(it, Load) for it in subexprs(*extents)
+    )
+    if variables(*extents).keys() <= entry.sizes and not may_fail:
         first = first.path[len(scope.path) if (scope := first.scope) else 0]
         position = next(n for n, it in enumerate(first.siblings) if not isinstance(it, Alloc | Match | View))
     return first.with_siblings((*first.siblings[:position], *allocations, *first.siblings[position:]))

@@ -11,12 +11,13 @@ from tirc.analysis.claims import ends_early
 from tirc.analysis.scope import ScopedRewriter, facts_inside
 from tirc.arith import Facts, Linear, to_expr
 from tirc.arith.simplify import simplify_index, simplify_value, truth
+from tirc.arith.unparse import unwrapped
 from tirc.errors import TircError, note
-from tirc.ir import Axis, Binary, Block, Body, Expr, For, If, Stmt, Var
+from tirc.ir import Axis, Binary, Block, Body, BufferUse, Expr, For, If, Let, Stmt, Store, Var
 from tirc.ir.build import all_of, cast, chain, int_value
-from tirc.ir.expr import DIVISIONS
+from tirc.ir.expr import COMPARISONS, DIVISIONS
 from tirc.ir.rewrite import Rewriter
-from tirc.ir.walk import size, subexprs
+from tirc.ir.walk import size, statements, subexprs
 from tirc.schedule.tree import Cursor
 
 MAX_FACTORS: Final = 64
@@ -134,6 +135,34 @@ def within(facts: Facts, loops: Iterable[For]) -> Facts:
     return facts
 
 
+def stand_ins(values: Mapping[Var, Expr], body: Body, facts: Facts) -> dict[Var, Expr]:
+    """`values`, fit to replace loop variables and axes in `body`: where it reads one, it wraps only once."""
+    wrapping = [var for var, value in values.items() if value.exact and not facts.never_wraps_inside(value)]
+    read = _read_as_values(body) if wrapping else set()
+    return {**values, **{var: unwrapped(values[var], facts) for var in wrapping if var in read}}
+
+
+def _read_as_values(body: Body) -> set[Var]:
+    """The variables that `body` may use outside index positions."""
+    found: set[Var] = set()
+    stack: list[Expr] = []
+    for stmt in statements(body):
+        indices = stmt.indices if isinstance(stmt, Store) else ()
+        if isinstance(stmt, Store | Let):
+            stack.append(stmt.value)
+        has_indices = isinstance(stmt, For | Block)
+        stack += [it for it in stmt.exprs if not (it.exact and (has_indices or it in indices))]
+    while stack:
+        match node := stack.pop():
+            case Var():
+                found.add(node)
+            case BufferUse():
+                stack += [it for it in node.args if not it.exact]
+            case _ if not (node.exact and isinstance(node, Binary) and node.op in COMPARISONS):
+                stack += node.args
+    return found
+
+
 def rebound(body: Body, values: Mapping[Var, Linear], facts: Facts, units: Iterable[Var] | None) -> Body:
     """`body` with `values` for the variables of loops that are gone, and simplified where they went in.
 
@@ -144,6 +173,7 @@ def rebound(body: Body, values: Mapping[Var, Linear], facts: Facts, units: Itera
         var: cast(to_expr(form, facts, var.dtype if var.dtype.is_index else None), var.dtype)
         for var, form in values.items()
     }
+    exprs = stand_ins(exprs, body, facts)
     for var in units or ():
         facts = facts.keeping(var)
     return _Rebinder(facts, exprs, units is not None).body(body)

@@ -34,7 +34,7 @@ from tirc.schedule.descent import Descent
 from tirc.schedule.grids import Grid
 from tirc.schedule.index_map import IndexMap
 from tirc.schedule.inverse import Layout, solve
-from tirc.schedule.iteration import require_no_barrier
+from tirc.schedule.iteration import require_no_barrier, stand_ins
 from tirc.schedule.order import runs_once
 from tirc.schedule.state import BlockRef, Schedule, step
 from tirc.schedule.tree import Cursor, guarded_facts
@@ -151,7 +151,8 @@ def _with_loops(
     conditions += [*descent.guards, *(binary("==", axis.value, axis.var) for axis in block.axes)]
     values = values | {loop.var: to_expr(found[loop.var], facts, loop.var.dtype) for loop in descent.loops}
     facts = facts.assume(inside)
-    return values, [simplify_index(substitute(condition, values), facts) for condition in conditions]
+    conditions = [simplify_index(substitute(condition, values), facts) for condition in conditions]
+    return stand_ins(values, block.body, facts), conditions
 
 
 def _reversed(sch: Schedule, descent: Descent, images: Sequence[Expr]) -> Dependence | None:

@@ -36,6 +36,7 @@ from tirc.ir import (
 from tirc.ir.build import TRUE, all_of, binary, cast, int_value, integer
 from tirc.ir.rewrite import Rewriter
 from tirc.ir.walk import expressions, is_effect, subexprs, variables
+from tirc.schedule.buffers import require_steady_shape
 from tirc.schedule.descent import Descent
 from tirc.schedule.grids import Grid, allocate
 from tirc.schedule.iteration import nest
@@ -61,6 +62,8 @@ def pad_einsum(sch: Schedule, block: BlockRef | str, padding: Sequence[int]) -> 
     if not extents:
         return
     einsum = _Einsum(old, extents, facts)
+    for load in einsum.copies:
+        require_steady_shape(sch, load.buffer)
     storages = sch.accesses(cursor).places
     for load in einsum.loads:
         if storages[load.buffer].storage is storages[einsum.target.buffer].storage and load != einsum.target:

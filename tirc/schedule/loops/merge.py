@@ -112,7 +112,7 @@ def _merged_loops(nests: Sequence[Sequence[For]], first: Cursor[For]) -> list[Fo
                     ],
                 )
             if loop.var.dtype is not var.dtype and not (
-                loop.var.exact and var.exact and facts.fits(bounds[1], integer(0))
+                loop.var.exact and var.exact and all(facts.fits(it, integer(0)) for it in bounds)
             ):
                 raise refuse(
                     _VERB, loop, f"it counts in {loop.var.dtype}, and {model.var.name} in {var.dtype}"

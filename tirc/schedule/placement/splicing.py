@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Mapping
 from tirc.analysis.scope import ScopedRewriter, entry_facts
 from tirc.analysis.signature import refreshed
 from tirc.arith import Facts
+from tirc.arith.unparse import unwrapped
 from tirc.ir import Binary, Block, Buffer, BufferUse, Cast, Expr, PrimFunc, Stmt, Store, Var
 from tirc.ir.build import cast, widen
 from tirc.ir.dtype import dtype
@@ -37,7 +38,7 @@ class Instantiation(Rewriter):
         super().__init__()
         for axis, index in indices.items():
             wraps = index.exact and not there.never_wraps_inside(index)
-            self.values[axis] = cast(widen(index) if wraps else index, axis.dtype)
+            self.values[axis] = cast(widen(unwrapped(index, there)) if wraps else index, axis.dtype)
         self._facts = here
         self._loaded = {axis for axis, index in indices.items() if not index.exact}
 

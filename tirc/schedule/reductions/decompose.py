@@ -15,15 +15,15 @@ from dataclasses import replace
 
 from tirc.analysis.access import Access, Accesses
 from tirc.analysis.dependence import Dependence, by_storage, carried_by
-from tirc.analysis.scope import runs
 from tirc.analysis.signature import refreshed, signature
 from tirc.arith import Facts, to_expr
 from tirc.errors import TircError, note
 from tirc.ir import Alloc, Attrs, Block, Expr, For, Init, Stmt, Var
 from tirc.ir.build import binary, cast
 from tirc.ir.walk import statements, variables
-from tirc.schedule.descent import Descent, copy_of, needed
+from tirc.schedule.descent import Descent, copy_of, needed, reaches
 from tirc.schedule.inverse import solve
+from tirc.schedule.iteration import stand_ins
 from tirc.schedule.order import is_at_start, overtaken
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
 
@@ -138,12 +138,7 @@ def first_iteration(descent: Descent) -> dict[Var, Expr]:
 def init_nest(descent: Descent, identity: object, *, attrs: Attrs) -> Stmt:
     """The nest that runs the block's init, and nothing else, in the iterations where it runs now."""
     block, pinned = descent.block.stmt, first_iteration(descent)
-    guards: list[Expr] = []
-    for loop in descent.loops:
-        if (value := pinned.get(loop.var)) is loop.start:
-            guards.append(runs(loop))
-        elif value is not None:
-            guards += binary("<=", loop.start, value), binary("<", value, loop.stop)
+    guards = [it for loop in descent.loops if loop.var in pinned for it in reaches(loop, pinned[loop.var])]
     reduce = [axis for axis in block.axes if axis.kind == "reduce"]
     guards += [*descent.guards, *(binary("==", axis.value, axis.start) for axis in reduce)]
     axes = tuple(axis for axis in block.axes if axis.kind != "reduce")
@@ -151,6 +146,7 @@ def init_nest(descent: Descent, identity: object, *, attrs: Attrs) -> Stmt:
     if block.reads is not None and block.writes is not None:
         init = replace(init, reads=block.writes + block.reads)
     starts = {axis.var: cast(axis.start, axis.var.dtype) for axis in reduce}
+    starts = stand_ins(starts, init.body, descent.block.facts)
     return descent.nest(
         replace(copy_of(init, starts), identity=identity, attrs=attrs), guards, pinned, "_init"
     )

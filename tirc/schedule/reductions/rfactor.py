@@ -25,6 +25,7 @@ from tirc.analysis.signature import refreshed
 from tirc.arith import ZERO, to_expr
 from tirc.arith.sets import proves
 from tirc.arith.simplify import simplify_index, simplify_value
+from tirc.arith.unparse import unwrapped
 from tirc.errors import Diagnostic, TircError, note
 from tirc.ir import (
     INT64,
@@ -44,11 +45,12 @@ from tirc.ir import (
     Var,
 )
 from tirc.ir.build import binary, cast, chain, int_value, integer, plus, times
-from tirc.ir.rewrite import Rewriter, clone, substitute
+from tirc.ir.rewrite import Rewriter, clone, substitute, with_total_divisions
 from tirc.ir.walk import variables
-from tirc.schedule.buffers import Relocator
+from tirc.schedule.buffers import Relocator, require_steady_shape
 from tirc.schedule.descent import Descent, copy_of
 from tirc.schedule.grids import allocate, guard
+from tirc.schedule.iteration import stand_ins
 from tirc.schedule.reductions.combiner import Selection, Updates, assign, combiner_of
 from tirc.schedule.reductions.decompose import first_iteration, init_body
 from tirc.schedule.state import BlockRef, LoopRef, Schedule, step
@@ -62,6 +64,7 @@ def rfactor(sch: Schedule, loop: LoopRef, factor_axis: int) -> BlockRef:
     cursor = _reduction_in(factor)
     combiner = combiner_of(cursor.stmt)
     for target in combiner.targets:
+        require_steady_shape(sch, target.buffer)
         if not -(rank := len(target.indices)) - 1 <= factor_axis <= rank:
             hint = f"{target.buffer.name} has {rank} dimensions, so choose from {-rank - 1} to {rank}"
             raise TircError(f"factor_axis {factor_axis} is out of range", hint=hint)
@@ -124,7 +127,7 @@ class _Factoring:
         self.placing = variables(*self.indices)
         self.counts = {loop.var: trip_count(descent.inlined(loop), facts) for loop in descent.loops}
         self.reducing = [loop for loop in descent.loops if loop is factor or self._reduces(loop)]
-        self.starts = {loop.var: inliner.expr(loop.start) for loop in self.reducing}
+        self.starts = {loop.var: unwrapped(inliner.expr(loop.start), facts) for loop in self.reducing}
         self.others = {var: start for var, start in self.starts.items() if var is not factor.var}
 
     def _reduces(self, loop: For) -> bool:
@@ -272,6 +275,8 @@ class _Factoring:
         most = self.facts.greatest(self.counts[loop.var], around)
         top = self.descent.top
         extent = to_expr(top.path[0].facts.extreme("max", most, ZERO), top.facts, dtype)
+        if top.facts.may_divide_by_zero(extent):  # room is made in front of loops that may never get there
+            extent = with_total_divisions(extent)
         value: Expr = loop.var
         if int_value(loop.start) != 0 or loop.step != 1:
             value = simplify_index(binary("//", binary("-", loop.var, loop.start), loop.step), self.facts)
@@ -282,7 +287,8 @@ class _Factoring:
     def _dissolved(self, kept: Sequence[Axis], loops: Mapping[Var, Expr]) -> dict[Var, Expr]:
         """The values of the axes that are not `kept`, given those of the reducing `loops`."""
         gone = [axis.var for axis in self.block.axes if axis not in kept]
-        values = {var: cast(substitute(self.bindings[var], loops), var.dtype) for var in gone}
+        bindings = stand_ins({var: self.bindings[var] for var in gone}, self.block.body, self.facts)
+        values = {var: cast(substitute(binding, loops), var.dtype) for var, binding in bindings.items()}
         return self.descent.inliner({**loops, **values}).values
 
     def _factored(
@@ -321,7 +327,7 @@ class _Factoring:
             body = (Init(starts, block.span), *body) if reduces else (*starts, *body)
         places = {old.buffer: (new.buffer, new.indices) for old, new in zip(targets, partials, strict=True)}
         body = Relocator(lambda buffer, indices: places.get(buffer, (buffer, indices))).body(body)
-        values = {var: plus(loops[var].start, times(axis.var, loops[var].step)) for var, axis in axes.items()}
+        values = {var: plus(self.starts[var], times(axis.var, loops[var].step)) for var, axis in axes.items()}
         body = Rewriter(self._dissolved(kept, values)).body(body)
         new = replace(template, name=f"{block.name}_rf", axes=tuple(listed), body=body)
         return refreshed(copy_of(replace(new, where=block.where)), self.descent.block.facts)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tirc.errors import TircError, note
 from tirc.ir import Block, Buffer, For, Stmt, Store
 from tirc.ir.walk import buffers_used, declared, statements
-from tirc.schedule.buffers import buffer_of
+from tirc.schedule.buffers import buffer_of, require_steady_shape
 from tirc.schedule.staging.addresses import address_of, encloses
 from tirc.schedule.staging.copies import Channel
 from tirc.schedule.staging.levels import Obstacle, Plan, Staging
@@ -146,6 +146,7 @@ def carry_out(sch: Schedule, attempts: Iterable[Attempt], *, tight: bool = False
     """Applies the first plan that keeps the meaning. If none does, the first one's obstacle is the error."""
     obstacles = []
     for staging, make_plan in attempts:
+        require_steady_shape(sch, staging.channel.source)
         try:
             plan = make_plan()
             sch.func = staging.apply(plan, tight=tight)
