@@ -101,3 +101,28 @@ def test_a_long_product_of_shorts_keeps_its_high_bits_when_it_is_shifted(lanes):
         -1
     ]
     assert result.tolist() == [(2**64 - 150_000) >> 16] * lanes
+
+
+@pytest.mark.parametrize("target", ["sandybridge", "avx2"])
+def test_lanes_that_are_known_to_be_off_are_not_loaded(target):
+    """The first eight are never on. Only instruction selection finds that out."""
+    first_four = ", ".join(f"i1 {int(lane < 4)}" for lane in range(16))
+    backwards = ", ".join(f"i32 {15 - lane}" for lane in range(16))
+    text = f"""
+define void @f(ptr %p, ptr %q, ptr %r) #0 {{
+  %x = load <16 x i32>, ptr %q
+  %y = load <16 x i32>, ptr %r
+  %less = icmp slt <16 x i32> %x, %y
+  %some = and <16 x i1> %less, <{first_four}>
+  %mask = shufflevector <16 x i1> %some, <16 x i1> poison, <16 x i32> <{backwards}>
+  %v = call <16 x i32> @llvm.masked.load.v16i32.p0(ptr align 4 %p, <16 x i1> %mask, <16 x i32> zeroinitializer)
+  store <16 x i32> %v, ptr %q
+  %bits = bitcast <16 x i1> %mask to i16
+  store i16 %bits, ptr %r
+  ret void
+}}
+"""
+    target = Target.named(target)
+    assembly = machine.assembly(str(machine.new_module(target)) + text, target, 0)
+    reads = re.findall(r"\t(\w+)\t.*\(%rdi\)", assembly)
+    assert reads and all("maskmov" in it for it in reads)

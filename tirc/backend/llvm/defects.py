@@ -36,6 +36,11 @@ _MASK_AS_INTEGERS: Final = re.compile(
     r"(?P<value>[sz]ext (nneg )?<(?P<lanes>\d+) x i1> \S+ to <\d+ x i(?P<bits>8|16|32|64)>)\n",
     re.MULTILINE,
 )
+_MASKED_LOAD: Final = re.compile(
+    r"^(?P<head>  .* @llvm\.masked\.load\.v(?P<lanes>\d+)[if](?P<bits>32|64)\.p0\("
+    r".*, <\d+ x i1> )(?P<mask>%\S+)(?=,)",
+    re.MULTILINE,
+)
 
 
 def avoided(text: str, target: Target) -> str:
@@ -46,6 +51,8 @@ def avoided(text: str, target: Target) -> str:
     text = _with_long_products_hidden(_with_halves_apart(text, fences), fences)
     if target.mask_registers and " x i1>" in text:
         text = _with_masks_read(_with_odd_masks_hidden(text, fences))
+    elif "avx" in target.features:
+        text = _with_load_masks_hidden(text, fences)
     return text + "".join(fences.declarations.values())
 
 
@@ -77,7 +84,7 @@ class _Fences:
             return f"<{count} x i32> <{', '.join(f'i32 {min(lane, lanes)}' for lane in range(count))}>"
 
         return (
-            f"  {name}.0 = shufflevector {own} {source}, {own} poison, {first(whole)}\n"
+            f"  {name}.0 = shufflevector {own} {source}, {own} zeroinitializer, {first(whole)}\n"
             f"  {name}.1 = bitcast {wide} {name}.0 to {floats}\n"
             f"  {name}.2 = call {floats} {fence}({floats} {name}.1)\n"
             f"  {name}.3 = bitcast {floats} {name}.2 to {wide}\n"
@@ -135,3 +142,23 @@ def _with_odd_masks_hidden(text: str, fences: _Fences) -> str:
         return f"  {name} = {cast['value']}\n{fences.copy(cast['result'], name, lanes, bits)}"
 
     return _MASK_AS_INTEGERS.sub(fenced, text)
+
+
+def _with_load_masks_hidden(text: str, fences: _Fences) -> str:
+    """Without mask registers, the mask of a load passes a fence.
+
+    `vmaskmov` looks at each lane's top bit. Where LLVM knows that all of them are clear, it may set other
+    bits, take those lanes to be on, and load them.
+    """
+
+    def fenced(load: re.Match[str]) -> str:
+        lanes, bits = int(load["lanes"]), int(load["bits"])
+        words, (wide, hidden, mask) = f"<{lanes} x i{bits}>", (fences.fresh() for _ in range(3))
+        return (
+            f"  {wide} = sext <{lanes} x i1> {load['mask']} to {words}\n"
+            f"{fences.copy(hidden, wide, lanes, bits)}"
+            f"  {mask} = icmp slt {words} {hidden}, zeroinitializer\n"
+            f"{load['head']}{mask}"
+        )
+
+    return _MASKED_LOAD.sub(fenced, text)
