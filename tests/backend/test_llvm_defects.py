@@ -7,7 +7,7 @@ import pytest
 
 import tirc
 from tests.fuzz.builds import LOCAL_TARGETS
-from tests.support import kernel, run_native
+from tests.support import arguments, interpret, kernel, run_native
 from tirc.backend.llvm import Target, machine
 
 AVX512 = Target.named("avx512")
@@ -126,3 +126,21 @@ define void @f(ptr %p, ptr %q, ptr %r) #0 {{
     assembly = machine.assembly(str(machine.new_module(target)) + text, target, 0)
     reads = re.findall(r"\t(\w+)\t.*\(%rdi\)", assembly)
     assert reads and all("maskmov" in it for it in reads)
+
+
+def test_a_fold_of_a_long_formula_compiles():
+    """The roundings use each value several times, so the formula has very many paths."""
+    a, b = (f'T.Cast("float16", {name}[k])' for name in "AB")
+    clamped = f"T.max(T.min(-T.fma({a}, {b}, -{a}), T.float16(32767)), T.float16(0))"
+    body = f"""
+    for k_ in range(64):
+        with T.sblock("least"):
+            k = T.axis.reduce(64, k_)
+            with T.init():
+                C[0] = T.uint64(1)
+            C[0] = T.min(C[0], T.Cast("uint64", {clamped}))
+    """
+    text = kernel("A: 64 int64, B: 64 int64, C: 1 uint64", body)
+    args = arguments(text)
+    tirc.compile(text, opt=0, target="x86-64" if Target.host().is_x86 else None)(*args)
+    assert args[2] == interpret(text)[2]

@@ -13,6 +13,7 @@ from typing import Any, Final
 import llvmlite.binding as llvm
 
 from tirc.backend.llvm.emit import Module, Type, Value
+from tirc.backend.llvm.machine import initialize
 from tirc.backend.llvm.target import Caches, Target
 from tirc.passes.gpu.device import Device
 
@@ -26,8 +27,7 @@ _LOCK: Final = threading.Lock()  # a target machine serves one compilation at a 
 
 @cache
 def _machine(device: Device) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    initialize()
     return llvm.Target.from_triple(TRIPLE).create_target_machine(
         cpu=device.architecture, features=f"+ptx{device.ptx_version}", opt=3, codemodel="small"
     )

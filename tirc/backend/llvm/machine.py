@@ -17,9 +17,17 @@ _RISCV_ABI: Final = "lp64d"
 
 
 @cache
-def _machine(target: Target, optimize: bool) -> Any:
+def initialize() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    if llvm.llvm_version_info[0] == 22:  # an option that LLVM does not know ends the process
+        # Its search for CRC loops follows every path through a loop's body, which takes exponential time.
+        llvm.set_option("tirc", "-disable-loop-idiom-hashrecognize")
+
+
+@cache
+def _machine(target: Target, optimize: bool) -> Any:
+    initialize()
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=_baseline(target),
         features=feature_string(target),
