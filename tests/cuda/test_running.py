@@ -14,6 +14,7 @@ from tests.cuda.support import assert_runs, gpu_kernel
 from tests.support import arguments, assert_equal_arrays
 from tirc.backend.cuda.arrays import DeviceArray
 from tirc.backend.cuda.driver import current_gpu
+from tirc.backend.cuda.host import Launch
 from tirc.backend.inputs import random_arguments
 from tirc.backend.models import signature
 from tirc.cli.app import invoke
@@ -246,3 +247,28 @@ def test_what_is_missing_is_named(driver, monkeypatch):
     refused("no NVIDIA driver")
     monkeypatch.setattr("tirc.backend.cuda.driver.import_module", failing(ImportError()))
     refused("needs the package cuda-bindings")
+
+
+def test_a_kernel_that_calls_a_function_with_no_checks_gets_all_its_parameters(driver, monkeypatch):
+    text = """
+@I.ir_module
+class Module:
+    @T.prim_func(private=True)
+    def double(X: T.Buffer((4,), "int32")):
+        X[0] = X[1] * 2
+
+    @T.prim_func
+    def main(A: T.Buffer((4,), "int32")):
+        A[1] = A[2] + 1
+        Module.double(A)
+"""
+    counts, start = [], Launch.start
+
+    def counting(launch, gpu):
+        counts.append((len(launch.params) // 2, len(launch.entry.params) + launch.entry.may_fail))
+        assert counts[-1][0] == counts[-1][1]
+        start(launch, gpu)
+
+    monkeypatch.setattr(Launch, "start", counting)
+    assert_runs(text)
+    assert counts == [(2, 2)]

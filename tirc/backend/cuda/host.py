@@ -80,7 +80,8 @@ class Runner:
             self._functions = gpu.load(
                 self, program.ptx, {it.name: it.shared_bytes for it in program.entries.values()}
             )
-        self._status = Block(gpu, INT32.bytes) if program.failures else None
+        takes_status = any(entry.may_fail for entry in program.entries.values())
+        self._status = Block(gpu, INT32.bytes) if takes_status else None
         self._blocks: dict[Buffer, Block] = {}
         self._deferred = {var for func in program.module.functions for var in _deferred(func)}
         #: The last run, if one with the same values would make the same launches.
