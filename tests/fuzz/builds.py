@@ -77,13 +77,9 @@ def _refuse_externs(module):
 
 def _on_a_gpu(module, options):
     _refuse_externs(module)
-    patches = pytest.MonkeyPatch()
-    Driver(patches)
-    try:
-        kernel = tirc.compile(module, cache=False, **options)
-    finally:
-        patches.undo()
-    return kernel
+    with pytest.MonkeyPatch.context() as patches:
+        Driver(patches)
+        return tirc.compile(module, cache=False, **options)
 
 
 def _under_qemu(module, options, expected):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from typing import Final
 
+from tirc.backend.llvm.emit import padded_lanes
 from tirc.backend.llvm.target import Target
 
 #: The head of a function, the label of its first block, and the allocations, which must stay in that block.
@@ -44,15 +45,14 @@ _MASKED_LOAD: Final = re.compile(
 
 
 def avoided(text: str, target: Target) -> str:
-    """The module `text`, as LLVM prints it, with the edits that it needs."""
-    if not target.is_x86:
-        return text
+    """The module `text` for an x86 target, as LLVM prints it, with the edits that it needs."""
     fences = _Fences()
     text = _with_long_products_hidden(_with_halves_apart(text, fences), fences)
-    if target.mask_registers and " x i1>" in text:
-        text = _with_masks_read(_with_odd_masks_hidden(text, fences))
-    elif "avx" in target.features:
-        text = _with_load_masks_hidden(text, fences)
+    if " x i1>" in text:
+        if target.mask_registers:
+            text = _with_masks_read(_with_odd_masks_hidden(text, fences))
+        elif "avx" in target.features:
+            text = _with_load_masks_hidden(text, fences)
     return text + "".join(fences.declarations.values())
 
 
@@ -74,7 +74,7 @@ class _Fences:
 
     def copy(self, result: str, source: str, lanes: int, bits: int) -> str:
         """The lines that define `result`. A fence takes floats alone, so it gets whole words."""
-        name, whole = self.fresh(), 1 << (lanes - 1).bit_length()
+        name, whole = self.fresh(), padded_lanes(lanes)
         words = whole * bits // 32
         own, wide, floats = f"<{lanes} x i{bits}>", f"<{whole} x i{bits}>", f"<{words} x float>"
         fence = f"@llvm.arithmetic.fence.v{words}f32"
@@ -136,7 +136,7 @@ def _with_odd_masks_hidden(text: str, fences: _Fences) -> str:
 
     def fenced(cast: re.Match[str]) -> str:
         lanes, bits = int(cast["lanes"]), int(cast["bits"])
-        if ((1 << (lanes - 1).bit_length()) - lanes) * bits < 512:
+        if (padded_lanes(lanes) - lanes) * bits < 512:
             return cast[0]
         name = fences.fresh()
         return f"  {name} = {cast['value']}\n{fences.copy(cast['result'], name, lanes, bits)}"

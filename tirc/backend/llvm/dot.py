@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Final
 
-from tirc.backend.llvm.emit import I8, I16, Value
+from tirc.backend.llvm.emit import I8, I16, Value, padded_lanes
 from tirc.backend.llvm.operators import resize
 from tirc.backend.llvm.target import Target
 from tirc.ir.dtype import DType
@@ -28,7 +28,7 @@ def dot(target: Target, total: Value, a: Value, b: Value, a_type: DType, b_type:
     signed = a_type.kind == "int", b_type.kind == "int"
     if a.type.lanes == 2 * lanes:
         return _pairs(total, resize(a, I16, signed[0]), resize(b, I16, signed[1]))
-    width = max(_LEAST_LANES, 1 << (lanes - 1).bit_length())
+    width = max(_LEAST_LANES, padded_lanes(lanes))
 
     def filled(value: Value) -> Value:
         words = fn.bitcast(value, total.type)

@@ -57,6 +57,11 @@ class Type:
 _intern = cache(Type)
 
 
+def padded_lanes(lanes: int) -> int:
+    """The power of two to which LLVM pads a vector of that many lanes."""
+    return 1 << (lanes - 1).bit_length()
+
+
 def int_type(bits: int, lanes: int = 1) -> Type:
     return _intern("int", f"i{bits}", bits, lanes)
 

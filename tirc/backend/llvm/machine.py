@@ -78,6 +78,10 @@ def optimized(text: str, target: Target, opt: int, context: Any = None) -> Any:
     except RuntimeError:
         # LLVM 22's SLP vectorizer can put a shuffle before its operand, on which code generation aborts.
         module = _optimized(text, target, opt, context, slp=False)
+    return _without_defects(module, target, context) if target.is_x86 else module
+
+
+def _without_defects(module: Any, target: Target, context: Any) -> Any:
     for entry in (next(it.blocks) for it in module.functions if not it.is_declaration):
         entry.name = entry.name or "entry"  # or it is printed with no label
     printed = str(module)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Final
 
-from tirc.backend.llvm.emit import I1, I32, VOID, Function, Type, Value, const_vector
+from tirc.backend.llvm.emit import I1, I32, VOID, Function, Type, Value, const_vector, padded_lanes
 from tirc.backend.llvm.operators import any_lane, every_lane
 from tirc.backend.llvm.target import Target
 from tirc.passes.hardware import DENSE_STRIDE
@@ -73,7 +73,7 @@ class Access:
     def _whole_registers(self, lanes: int) -> int:
         """The least lane count from `lanes` up that the target moves without breaking it into scraps."""
         register = self._target.vector_bits // self._element.bits
-        return 1 << (lanes - 1).bit_length() if lanes < register else -(-lanes // register) * register
+        return padded_lanes(lanes) if lanes < register else -(-lanes // register) * register
 
     def _pad(self, value: Value, lanes: int) -> Value:
         have = value.type.lanes
